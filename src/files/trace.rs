@@ -14,6 +14,8 @@ const COLUMNS: [&str; 5] = ["tenant", "submit_s", "runtime_s", "timeout_s", "slo
 const MAX_SECONDS: f64 = 1e10;
 /// Ten years. A longer time-out counts as none.
 const MAX_TIMEOUT_S: f64 = 3650.0 * 86_400.0;
+/// The years 2000 to 2049, in milliseconds, if a spreadsheet's count of days is read as seconds.
+const SPREADSHEET_DATES_MS: std::ops::Range<i64> = 36_526_000..54_789_000;
 
 #[derive(Default)]
 pub struct Trace {
@@ -22,6 +24,8 @@ pub struct Trace {
     pub tenants: Vec<String>,
     /// The rows of an SWF file that have no runtime.
     pub skipped: usize,
+    /// Every time of arrival is what a spreadsheet's date looks like when it is saved as a number.
+    pub may_be_in_days: bool,
 
     numbers: HashMap<String, usize>,
 }
@@ -32,6 +36,7 @@ impl Trace {
         let mut seen = HashMap::new();
         self.tenants.iter().find_map(|name| Some((seen.insert(normal(name), name.as_str())?, name.as_str())))
     }
+
     /// A job that would pass its time-out holds its slot until then.
     fn add(
         &mut self,
@@ -165,6 +170,7 @@ fn parse(text: &str, is_named_swf: bool, renamed: &[(String, String)]) -> Result
         }
     } else {
         trace.add_csv(text, renamed)?;
+        trace.may_be_in_days = trace.jobs.iter().all(|job| SPREADSHEET_DATES_MS.contains(&job.submit_ms));
     }
     trace.jobs.sort_by_key(|job| job.submit_ms);
     let start_ms = trace.jobs.first().context("it has no jobs")?.submit_ms;
@@ -201,6 +207,18 @@ mod tests {
         ] {
             assert_eq!(jobs(text), [("7".into(), 0, 1_200_500), ("8".into(), 2500, 30_000)], "{text}");
         }
+    }
+
+    #[test]
+    fn a_spreadsheets_dates_that_were_saved_as_numbers_are_suspected() {
+        let suspects = |first: &str, second: &str| {
+            parse(&format!("tenant,submit_s,runtime_s\na,{first},1\na,{second},1\n"), false, &[])
+                .unwrap()
+                .may_be_in_days
+        };
+        assert!(suspects("46027.375", "46031.5"));
+        assert!(!suspects("0", "46031.5"));
+        assert!(!suspects("2026-01-05 09:00:00", "2026-01-09 12:00:00"));
     }
 
     #[test]

@@ -127,6 +127,12 @@ pub async fn run(flags: Flags, json: bool) -> Result<()> {
     if let Some((one, other)) = trace.lookalikes() {
         eprintln!("warning: {one:?} and {other:?} count as two tenants");
     }
+    if trace.may_be_in_days {
+        eprintln!(
+            "warning: `submit_s` is read as seconds, but looks like a spreadsheet's count of days; \
+             if it holds dates, save them as in 2026-01-05 09:00:00"
+        );
+    }
 
     let rules = if flags.fairness.is_empty() {
         vec![Fairness::Time, Fairness::Starts, Fairness::Fifo]
