@@ -6,8 +6,8 @@ use crate::support::*;
 /// A store with jobs in every state, two of them running.
 async fn populated() -> (Lab, Puppet, Vec<Grant>) {
     let mut lab = Lab::new().await;
-    let (mut worker, jobs) =
-        (lab.worker(4).await, lab.submit_many(8, json!({"tenant": "a", "max_attempts": 1})).await);
+    let fields = json!({"tenant": "a", "max_attempts": 1, "timeout_ms": 900_000});
+    let (mut worker, jobs) = (lab.worker(4).await, lab.submit_many(8, fields).await);
     lab.submit(json!({"tenant": "b", "delay_ms": 1000, "deadline": lab.time(900_000)})).await;
     let mut grants = worker.claim().await;
     worker.turn(vec![(&grants[0], success()), (&grants[1], failure())], 0).await;
@@ -19,6 +19,7 @@ async fn populated() -> (Lab, Puppet, Vec<Grant>) {
 async fn each_lost_index_or_counter_is_found_and_mended_and_the_jobs_then_run() {
     for damaged in [
         "leases",
+        "ends:default",
         "deadlines",
         "due:b",
         "due-tenants",

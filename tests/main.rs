@@ -35,6 +35,7 @@ mod push;
 mod redis_faults;
 mod resources;
 mod roles;
+mod runs;
 mod simulation;
 mod soak;
 mod splits;

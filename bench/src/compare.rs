@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Args, Parser, ValueEnum};
+use evenhand_scheduler::NewJob;
 use futures_util::{TryStreamExt, stream};
 
 use crate::queues::{Apalis, BULK, BullMq, Evenhand, Floor, Queue};
@@ -17,13 +18,25 @@ const LATENCY_JOBS: usize = 500;
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Peer {
     Evenhand,
-    /// Every job has a time-out, and so leaves the fast path
-    EvenhandOptions,
+    /// Every job has a time-out
+    EvenhandTimeout,
+    /// Every job has metadata, and so leaves the fast path
+    EvenhandMetadata,
     Bullmq,
     Apalis,
     /// With its locks and events off
     ApalisBare,
     Floor,
+}
+
+impl Peer {
+    /// What Evenhand is given, but for the payload and the tenant.
+    fn job(self) -> NewJob {
+        let mut job = NewJob::new("noop");
+        job.timeout_ms = (self == Self::EvenhandTimeout).then_some(60_000);
+        job.metadata = (self == Self::EvenhandMetadata).then(|| [("source".into(), "bench".into())].into());
+        job
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -122,14 +135,8 @@ pub async fn run(test: Test, flags: Flags) -> Result<()> {
     for _ in 0..flags.rounds {
         for (peer, runs) in flags.peers.iter().zip(&mut runs) {
             runs.push(match peer {
-                Peer::Evenhand | Peer::EvenhandOptions => {
-                    measure(
-                        test,
-                        rig,
-                        Evenhand::open(rig, flags.tenants, *peer != Peer::Evenhand).await?,
-                        flags,
-                    )
-                    .await
+                Peer::Evenhand | Peer::EvenhandTimeout | Peer::EvenhandMetadata => {
+                    measure(test, rig, Evenhand::open(rig, flags.tenants, peer.job()).await?, flags).await
                 }
                 Peer::Bullmq => measure(test, rig, BullMq::open(rig).await?, flags).await,
                 Peer::Apalis | Peer::ApalisBare => {
@@ -150,7 +157,7 @@ pub async fn run(test: Test, flags: Flags) -> Result<()> {
     println!(
         "\n{jobs} jobs, {tenants} tenants, {slots} slots, appendfsync {appendfsync}: medians of {rounds}, and ratios to BullMQ"
     );
-    println!("{:<16}{}", "", headings.iter().map(|heading| format!("{heading:>20}")).collect::<String>());
+    println!("{:<18}{}", "", headings.iter().map(|heading| format!("{heading:>20}")).collect::<String>());
     let median = |runs: &[Vec<f64>], at: usize| quantile(runs.iter().map(|run| run[at]), 0.5);
     let base = flags.peers.iter().position(|peer| *peer == Peer::Bullmq).map(|at| &runs[at]);
     for (peer, runs) in flags.peers.iter().zip(&runs) {
@@ -159,7 +166,7 @@ pub async fn run(test: Test, flags: Flags) -> Result<()> {
                 base.map_or(String::new(), |base| format!(" ({:.2}×)", median(runs, at) / median(base, at)));
             format!("{:>20}", format!("{:.0}{ratio}", median(runs, at)))
         };
-        println!("{:<16}{}", format!("{peer:?}"), (0..headings.len()).map(cell).collect::<String>());
+        println!("{:<18}{}", format!("{peer:?}"), (0..headings.len()).map(cell).collect::<String>());
     }
     println!("Evenhand's slowest Lua call: {}", rig.slowest_call().await?);
     Ok(())

@@ -52,7 +52,7 @@ enum Command {
 }
 
 const COMPARISONS: [(Test, &str); 8] = [
-    (Test::Drain, "--peers evenhand,evenhand-options,bullmq,apalis,apalis-bare,floor"),
+    (Test::Drain, "--peers evenhand,evenhand-timeout,evenhand-metadata,bullmq,apalis,apalis-bare,floor"),
     (Test::Drain, "--appendfsync always"),
     (Test::Drain, "--tenants 8000"),
     (Test::Drain, "--listpack 1024 --requests 1"),

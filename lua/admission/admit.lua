@@ -119,6 +119,20 @@ function admit.conform(call, tenant, policy, spec)
   end
 end
 
+--- What the job of a spec stores of its options.
+---@param spec Spec
+---@return Options
+function admit.options(spec)
+  local options = jobs.NONE
+  for name, value in pairs(spec) do
+    if not NOT_OPTIONS[name] and value ~= IMPLIED[name] and (type(value) ~= 'table' or next(value)) then
+      options = options == jobs.NONE and {} or options
+      options[name] = value
+    end
+  end
+  return options
+end
+
 --- Makes the job of an admitted spec, and leaves it for the caller to move into its first state.
 ---@param call Call
 ---@param tenant string
@@ -126,16 +140,9 @@ end
 ---@param payload string
 ---@return Job
 function admit.create(call, tenant, spec, payload)
-  local id, options = spec.id or Call.mint_id(call), jobs.NONE
-  for name, value in pairs(spec) do
-    if not NOT_OPTIONS[name] and value ~= IMPLIED[name] and (type(value) ~= 'table' or next(value)) then
-      options = options == jobs.NONE and {} or options
-      options[name] = value
-    end
-  end
   ---@type Job
   local job = {
-    id = id,
+    id = spec.id or Call.mint_id(call),
     state = 'new',
     tenant = tenant,
     pool = spec.pool or 'default',
@@ -145,7 +152,7 @@ function admit.create(call, tenant, spec, payload)
     created_ms = call.now,
     since_ms = call.now,
     payload = '',
-    options = options,
+    options = admit.options(spec),
     trail = jobs.NONE,
   }
   jobs.put_text(call, job, 'payload', payload)

@@ -2,10 +2,13 @@
 -- Anything else, and so every refusal, is left to that.
 local admit = require('admission.admit')
 local check = require('admission.check')
+local fields = require('admission.fields')
 local jobs = require('jobs.record')
 local keys = require('store.keys')
 local lanes = require('scheduling.lanes')
 local limits = require('admission.limits')
+local plain = require('jobs.plain')
+local plans = require('tenancy.plans')
 local pools = require('scheduling.pools')
 local pressure = require('admission.pressure')
 local records = require('store.records')
@@ -33,6 +36,29 @@ function admit_runs.preload(call, items)
   end
 end
 
+--- What each job of a run asks for, but for its id and its payload.
+---@param run Run
+---@return Spec
+function admit_runs.spec(run)
+  return plans.merge(run.options or jobs.NONE, { task = run.task, tenant = run.tenant, pool = run.pool })
+end
+
+--- The options that a run's jobs get under the tenant's plan, if that takes them and leaves them plain.
+---@param call Call
+---@param tenant string
+---@param policy Policy
+---@param run Run
+---@return Options|nil
+local function options_of(call, tenant, policy, run)
+  if not (run.options or policy.min_cost or policy.max_timeout_ms) then
+    return not admit.breach(policy, run) and jobs.NONE or nil
+  end
+  local spec = admit_runs.spec(run)
+  local refused = fields.check(spec) or admit.breach(policy, spec) or admit.conform(call, tenant, policy, spec)
+  local options = admit.options(spec)
+  return not refused and plain.allows(options) and options or nil
+end
+
 ---@param call Call
 ---@param run Run
 ---@return boolean taken
@@ -42,7 +68,8 @@ function admit_runs.submit(call, run)
     return false
   end
   local policy, refused = admit.policy(call, tenant)
-  if refused or policy.min_cost or policy.max_timeout_ms or admit.breach(policy, run) then
+  local options = not refused and options_of(call, tenant, policy, run)
+  if not options then
     return false
   end
   local payloads, bytes, job_keys = run.payloads, 0, jobs.keys(call, run.ids)
@@ -58,7 +85,7 @@ function admit_runs.submit(call, run)
     return false
   end
   limits.charge(call, share, demand.cost)
-  runs.queue(call, share, run, job_keys, bytes)
+  runs.queue(call, share, run, options, job_keys, bytes)
   shares.count_cost(call, share)
   local memory = pressure.memory(call)
   memory.added = memory.added + pressure.bytes(demand)

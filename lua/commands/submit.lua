@@ -9,6 +9,7 @@ local view = require('jobs.view')
 ---@field task string
 ---@field tenant? string
 ---@field pool? string
+---@field options? Options time limits and terms of retry; never an idempotency key
 ---@field ids string[]
 ---@field payloads string[]
 
@@ -51,7 +52,8 @@ return function(call, request)
     else
       jobs.preload(call, run.ids)
       for i, id in ipairs(run.ids) do
-        local spec = { id = id, task = run.task, tenant = run.tenant, pool = run.pool, payload = run.payloads[i] }
+        local spec = admit_runs.spec(run)
+        spec.id, spec.payload = id, run.payloads[i]
         outcomes[#outcomes + 1] = submit(call, { job = spec }, request.dry_run)
       end
     end

@@ -99,11 +99,11 @@ layout.NONE = NONE
 ---@field is_arriving? true it is being unpacked from another cell's parcel
 
 --- `struct` makes one string of a record, where `cmsgpack` would make one for each field. Zero and
---- the empty string stand for nil. The rest of the record, if there is any, is the options and the
---- trail as MessagePack.
+--- the empty string stand for nil. The record's tail, if it has one, is the options and the trail as
+--- MessagePack.
 local LAYOUT = '<sssssI6I4I6I6I6dI2c0I2c0'
---- The same in two parts: the five strings, and the rest. The last takes the first as it is.
-layout.HEAD, layout.BODY, layout.HEAD_AND_BODY = 'sssss', '<I6I4I6I6I6dI2c0I2c0', '<c0I6I4I6I6I6dI2c0I2c0'
+--- The same in two parts: the five strings, and the rest. `WHOLE` takes a head and a tail as they are.
+layout.HEAD, layout.BODY, layout.WHOLE = 'sssss', '<I6I4I6I6I6dI2c0I2c0', '<c0I6I4I6I6I6dI2c0I2c0c0'
 local struct_pack, struct_unpack = struct.pack, struct.unpack
 
 ---@param id string
@@ -125,18 +125,25 @@ function layout.decode(id, packed)
   }
 end
 
+---@param options Options
+---@param trail Trail
+---@return string
+function layout.tail(options, trail)
+  if options == NONE and trail == NONE then
+    return ''
+  end
+  return cmsgpack.pack(options ~= NONE and options or nil, trail ~= NONE and trail or nil)
+end
+
 ---@param job Job
 ---@return string
 function layout.encode(job)
-  local payload, result, options, trail = job.payload, job.result or '', job.options, job.trail
+  local payload, result = job.payload, job.result or ''
   -- stylua: ignore
   local packed = struct_pack(LAYOUT, job.state, job.tenant, job.pool, job.task, job.worker or '', job.seq,
     job.generation, job.created_ms, job.since_ms, job.finished_ms or 0, job.token or 0,
     #payload, payload, #result, result)
-  if options == NONE and trail == NONE then
-    return packed
-  end
-  return packed .. cmsgpack.pack(options ~= NONE and options or nil, trail ~= NONE and trail or nil)
+  return packed .. layout.tail(job.options, job.trail)
 end
 
 ---@param packed string

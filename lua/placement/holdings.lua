@@ -27,15 +27,43 @@ local function choose_gpus(worker, count)
   return { unpack(best or all, 1, count) }
 end
 
---- Lists a running job by when its slots will come free: at its time-out, or at once if it is only borrowing them.
+--- When a running job's slots will come free, if that is known: at its time-out, or at once if it is only
+--- borrowing them.
+---@param job Job
+---@return integer|nil end_ms
+---@return string|nil member what stands for it in its pool's ends
+function holdings.end_of(job)
+  local end_ms = job.trail.borrows and 0 or job.options.timeout_ms and job.since_ms + job.options.timeout_ms
+  if end_ms then
+    local demand = (job.options.slots or job.options.resources) and shapes.text(shapes.demand(job)) or ''
+    return end_ms, job.id .. job.worker .. '/' .. demand
+  end
+end
+
+--- Lists a job by that time, or unlists it.
 ---@param call Call
 ---@param job Job
 ---@param is_running boolean
 function holdings.list_end(call, job, is_running)
-  local end_ms = job.trail.borrows and 0 or job.options.timeout_ms and job.since_ms + job.options.timeout_ms
+  local end_ms, member = holdings.end_of(job)
   if end_ms then
-    local demand = (job.options.slots or job.options.resources) and shapes.text(shapes.demand(job)) or ''
-    writes.score(call, keys.ends(call, job.pool), job.id .. job.worker .. '/' .. demand, is_running and end_ms)
+    writes.score(call, keys.ends(call, job.pool), member, is_running and end_ms)
+  end
+end
+
+--- The same for a run of plain jobs.
+---@param call Call
+---@param pool Pool
+---@param worker Worker
+---@param ids string[]
+---@param from integer
+---@param to integer
+---@param end_ms integer|false
+function holdings.list_ends(call, pool, worker, ids, from, to, end_ms)
+  local members, suffix = writes.members_of(call, keys.ends(call, pool.name)), worker.id .. '/'
+  local score = end_ms and string.format('%d', end_ms) -- Redis is slow to make text of a number.
+  for i = from, to do
+    members[ids[i] .. suffix] = score
   end
 end
 

@@ -64,7 +64,7 @@ local function foresee(call, pool, hosts, members)
     list[#list + 1] = written[ends[i]] == nil and { ends[i], tonumber(ends[i + 1]) } or nil
   end
   for member, end_ms in pairs(written) do
-    list[#list + 1] = end_ms and { member, end_ms } or nil
+    list[#list + 1] = end_ms and { member, tonumber(end_ms) } or nil
   end
   table.sort(list, function(a, b)
     return a[2] < b[2]

@@ -56,8 +56,11 @@ end
 ---@param ids string
 ---@param payloads string[]
 ---@param token integer
-function grants.add_run(granted, worker, share, task, ids, payloads, token)
-  local extras = worker.isolation and share.weight ~= 1 and { weight = share.weight } or nil
+---@param options Options
+function grants.add_run(granted, worker, share, task, ids, payloads, token, options)
+  local weight = worker.isolation and share.weight ~= 1 and share.weight or nil
+  local extras = (weight or options.timeout_ms or options.stall_timeout_ms)
+    and { weight = weight, timeout_ms = options.timeout_ms, stall_timeout_ms = options.stall_timeout_ms }
   append(granted, { ids, payloads, token, share.tenant, task, 1, extras })
 end
 

@@ -125,7 +125,7 @@ function turns.grant(call, pool, worker, wanted, stale)
   local started, more = dispatch.claim(call, pool, worker, wanted)
   local ids = started.ids
   for _, id in ipairs(worker.pull and ids or {}) do
-    local job = call.jobs[id] -- A plain job is not there, and has no limits.
+    local job = call.jobs[id] -- One of a run is not there, and has no limits.
     if job and job.worker == worker.id then
       overrun.lease(call, job)
     end

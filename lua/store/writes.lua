@@ -45,6 +45,16 @@ function writes.score(call, key, member, score)
   end
 end
 
+--- The scores so far that `score` has been given for a sorted set, for a caller that adds many.
+---@param call Call
+---@param key string
+---@return table<string, number|string|false>
+function writes.members_of(call, key)
+  local scores = call.writes.scores
+  scores[key] = scores[key] or {}
+  return scores[key]
+end
+
 --- For a caller that has many members, none of which it also gives to `score`: the arguments so far
 --- of a sorted set's ZADD and of its ZREM.
 ---@param call Call

@@ -1,6 +1,7 @@
 -- The phases of a census that go through the jobs.
 local due = require('jobs.due')
 local findings = require('upkeep.findings')
+local holdings = require('placement.holdings')
 local index = require('jobs.index')
 local jobs = require('jobs.record')
 local keys = require('store.keys')
@@ -54,6 +55,10 @@ local function check_places(call, job)
   local state, subject = job.state, 'job ' .. job.id
   if state == 'running' then
     expect_member(call, job, 'the leases', keys.leases(call), call.pools[job.pool].transient.lease_end)
+    local end_ms, member = holdings.end_of(job)
+    if end_ms then
+      expect_member(call, job, 'the known ends of running jobs', keys.ends(call, job.pool), end_ms, member)
+    end
   elseif state == 'scheduled' and not due.UNTIMED[job.trail.wait] then
     local is_due = redis.call('ZSCORE', keys.due(call, job.tenant), job.id)
       and redis.call('ZSCORE', keys.due_tenants(call), job.tenant)

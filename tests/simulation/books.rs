@@ -12,6 +12,7 @@ const STATES: [&str; 6] = ["scheduled", "queued", "running", "succeeded", "faile
 
 pub fn check(store: &Snapshot) -> Verdict {
     check_places(store)?;
+    check_ends(store)?;
     check_shares(store)?;
     check_pools(store)?;
     check_costs(store)?;
@@ -100,6 +101,27 @@ fn check_places(store: &Snapshot) -> Verdict {
             !job.is_final() && !job.option("deadline").is_nil() && job.trail("stop").is_nil();
         require!(!needs_deadline || store.has("deadlines", id), "nothing will find that job {id} is late");
     }
+    Ok(())
+}
+
+/// Reservations go by these times, so exactly the running jobs that have one are listed.
+fn check_ends(store: &Snapshot) -> Verdict {
+    let mut listed = Vec::new();
+    for (pool, members) in store.collections("ends:") {
+        for pair in members.chunks(2) {
+            let [member, end_ms] = [0, 1].map(|at| String::from_utf8_lossy(&pair[at]));
+            listed.push(format!("{} in {pool} at {end_ms}", member.split('/').next().unwrap()));
+        }
+    }
+    listed.sort();
+    let end_of = |(id, job): (&String, &Job)| {
+        let time_out = job.option("timeout_ms").as_i64().map(|ms| job.since_ms() + ms);
+        let end_ms = if job.trail("borrows").is_nil() { time_out? } else { 0 };
+        Some(format!("{id}{} in {} at {end_ms}", job.worker(), job.pool()))
+    };
+    let truth: Vec<_> =
+        store.jobs.iter().filter(|(_, job)| job.state() == "running").filter_map(end_of).collect();
+    require!(listed == truth, "the known ends are {listed:?}, and should be {truth:?}");
     Ok(())
 }
 

@@ -155,7 +155,8 @@ async fn a_round_that_begins_early_is_caught() {
     let objection =
         objection_to("batching.splits", "done == job.options.parts and has_next", "done > 0 and has_next")
             .await;
-    assert!(objection.contains("skipped a round"), "{objection}");
+    // Which shows first depends on whether another part is running at the time.
+    assert!(objection.contains("skipped a round") || objection.contains("report ended job"), "{objection}");
 }
 
 #[tokio::test]

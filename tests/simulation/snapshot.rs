@@ -34,7 +34,8 @@ local function share(key)
   while at < beyond do fields[#fields + 1], at = values('<ssssi4i4I6I6B', packed, at) end
   return cmsgpack.pack(unpack(fields))
 end
-local readers = { job = job, share = share, lane = entries, kept = entries }
+local function scored(key) return redis.call('ZRANGE', key, 0, -1, 'WITHSCORES') end
+local readers = { job = job, share = share, lane = entries, kept = entries, ends = scored }
 for kind in ('cell pool worker tenant plan batch gang'):gmatch('%S+') do readers[kind] = record end
 for kind in ('leases deadlines due due-tenants ready parked wakes chores chore-owners webhooks webhook-tenants'):gmatch('%S+') do
   readers[kind] = members

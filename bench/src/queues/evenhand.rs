@@ -19,11 +19,8 @@ pub struct Evenhand {
 }
 
 impl Evenhand {
-    /// A job with any option, such as a time-out, does not take the fast path.
-    pub async fn open(rig: &Rig, tenants: usize, has_options: bool) -> Result<Self> {
-        let (store, mut job) =
-            (Store::connect(&rig.url).await?, NewJob::new("noop").payload(&Payload::default())?);
-        job.timeout_ms = has_options.then_some(60_000);
+    pub async fn open(rig: &Rig, tenants: usize, job: NewJob) -> Result<Self> {
+        let (store, job) = (Store::connect(&rig.url).await?, job.payload(&Payload::default())?);
         Ok(Self { http: Http::serve(&store).await?, store, job, tenants })
     }
 

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::intake::Intake;
+use crate::model::new_job::RunOptions;
 use crate::store::{Caller, Route};
 use crate::{Error, Id, Job, Json, NewJob, Refusal, Store, Submitted};
 
@@ -40,6 +41,8 @@ struct Run<'a> {
     task: &'a str,
     tenant: Option<&'a str>,
     pool: Option<&'a str>,
+    #[serde(skip_serializing_if = "RunOptions::is_empty")]
+    options: RunOptions,
     ids: Vec<Option<Id>>,
     payloads: Vec<&'a str>,
 }
@@ -70,12 +73,11 @@ impl<'a> Submission<'a> {
     /// `show` asks for the job to be given back.
     pub fn add(&mut self, job: &'a NewJob, show: bool) {
         let (task, tenant, pool) = (&*job.task, job.tenant.as_deref(), job.pool.as_deref());
-        let (is_plain, payload) =
-            (!show && job.is_plain(), job.payload.as_ref().map_or("null", Json::as_str));
+        let (options, payload) =
+            (job.run_options().filter(|_| !show), job.payload.as_ref().map_or("null", Json::as_str));
         self.bytes += job.size();
         if let Some(Item::Run { run }) = self.items.last_mut()
-            && is_plain
-            && (run.task, run.tenant, run.pool) == (task, tenant, pool)
+            && (run.task, run.tenant, run.pool, Some(run.options)) == (task, tenant, pool, options)
             && run.ids.len() < RUN_JOBS
         {
             run.ids.push(job.id);
@@ -83,8 +85,8 @@ impl<'a> Submission<'a> {
             self.work += 1;
             return;
         }
-        let run = || Run { task, tenant, pool, ids: vec![job.id], payloads: vec![payload] };
-        self.items.push(if is_plain { Item::Run { run: run() } } else { Item::One { job, show } });
+        let run = |options| Run { task, tenant, pool, options, ids: vec![job.id], payloads: vec![payload] };
+        self.items.push(options.map_or(Item::One { job, show }, |options| Item::Run { run: run(options) }));
         self.work += ITEM_WORK;
     }
 

@@ -7,7 +7,7 @@ mod cell;
 pub(crate) mod ids;
 mod job;
 pub(crate) mod json;
-mod new_job;
+pub(crate) mod new_job;
 mod page;
 mod placement;
 mod pool;
