@@ -6,6 +6,7 @@ use rustix::process::Signal;
 
 use crate::roles::{key, secured};
 use crate::support::process::{EVENHAND, run};
+use crate::support::proxy::Proxy;
 use crate::support::*;
 
 /// The home `main`, `near` on its Redis, and `far` on another, each with one tenant of its own name.
@@ -291,6 +292,32 @@ async fn a_tenant_moves_there_and_back_under_load_with_its_keys() {
 }
 
 #[tokio::test]
+async fn a_move_ends_under_a_stream_of_batches_and_none_is_refused() {
+    let three = Three::start().await;
+    let (admin, has_moved) = (&three.admin, std::cell::Cell::new(false));
+    assert!(admin.cli(&["cell", "add", "far"]).await.ok);
+    let produce = async || {
+        let (body, mut count) = (json!({"tenant": "main", "stages": [{"task": "work", "count": 1}]}), 0);
+        while !has_moved.get() {
+            let answer = admin.post("/v1/batches", &body).await;
+            assert_eq!(answer.status, 201, "{}", answer.text);
+            count += 1;
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        count
+    };
+    let travel = async {
+        eventually!(admin.get("/v1/tenants/main").await.json["counts"]["queued"] != 0);
+        assert_eq!(admin.post("/v1/tenants/main/move", json!({"cell": "far"})).await.status, 202);
+        eventually!(three.cell_of("main").await == "far");
+        has_moved.set(true);
+    };
+    let (one, other, ()) = tokio::join!(produce(), produce(), travel);
+    eventually!(admin.get("/v1/tenants/main").await.json["counts"]["queued"] == one + other);
+    three.assert_consistent().await;
+}
+
+#[tokio::test]
 async fn a_pull_worker_serves_the_cell_that_it_names() {
     let three = Three::start().await;
     let (id, puller) = (
@@ -360,4 +387,51 @@ async fn a_key_that_was_revoked_elsewhere_does_not_work_again_while_the_home_is_
     three.fleet.redis.process.signal(Signal::STOP);
     eventually!(cells.cell("main").await.is_ok_and(|cell| !cell.is_up));
     assert!(cells.authenticate(&issued.token).await.is_err());
+}
+
+#[tokio::test]
+async fn a_purge_that_never_reached_the_home_revokes_the_keys_when_it_is_repeated() {
+    let three = Three::start().await;
+    let (admin, own) = (&three.admin, key(&three.admin, "tenant", "far").await);
+    own.submit(json!({"task": "noop"})).await;
+    let mut options = StoreOptions::new(&three.far.url);
+    options.cell = "far".into();
+    Store::new(options).unwrap().purge("far", &by()).await.unwrap();
+    eventually!(admin.get("/v1/tenants/far").await.status == 404);
+    assert_ne!(own.get("/v1/jobs").await.status, 401);
+
+    assert!(admin.cli(&["tenant", "purge", "far", "--yes"]).await.err.contains("no tenant"));
+    assert_eq!(own.get("/v1/jobs").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_job_whose_reply_is_lost_and_whose_tenant_then_moves_is_stored_once() {
+    let three = Three::start().await;
+    let (admin, port) = (&three.admin, three.fleet.redis.port);
+    assert!(admin.cli(&["cell", "add", "far"]).await.ok);
+    for (tenant, is_bulk) in [("one", false), ("many", true)] {
+        three.fleet.submit(json!({"tenant": tenant})).await;
+        let proxy = Proxy::to(port).await;
+        let cells = Cells::new(fleet::patient_store(&proxy.url));
+        let submit = async || match job(json!({"tenant": tenant})) {
+            new if is_bulk => cells.submit_many([new]).await.remove(0).unwrap(),
+            new => cells.submit(new).await.unwrap(),
+        };
+        submit().await;
+
+        // The resend gets nowhere until the move is over.
+        let dead_end = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        proxy.lead_to(dead_end.local_addr().unwrap().port());
+        proxy.lose_reply_to("_submit");
+        let travel = async {
+            eventually!(three.fleet.store.tenant(tenant).await.unwrap().counts.queued == 3);
+            assert!(admin.cli(&["tenant", "move", tenant, "--cell", "far"]).await.ok);
+            proxy.lead_to(port);
+            drop(dead_end);
+        };
+        let id = tokio::join!(submit(), travel).0.id;
+        assert!(proxy.has_lost_it());
+        assert_eq!(cells.job(&all(), id).await.unwrap().state, State::Queued);
+        assert_eq!(cells.tenant(tenant).await.unwrap().counts.queued, 3);
+    }
 }

@@ -139,6 +139,36 @@ async fn over_tls_a_cell_follows_its_slot_to_a_new_node_and_nothing_runs_on_half
     );
 }
 
+#[tokio::test]
+async fn a_cluster_is_still_found_after_the_node_in_the_url_has_left_it() {
+    let start = async |first_slot, last_slot| {
+        let bus = free_port().to_string();
+        let node = RedisServer::start(&["--cluster-enabled", "yes", "--cluster-port", &bus]).await;
+        node.run(&["CLUSTER", "ADDSLOTSRANGE", first_slot, last_slot]).await;
+        (node, bus)
+    };
+    let ((seed, _), (other, bus)) = (start("0", "0").await, start("1", "16383").await);
+    seed.run(&["CLUSTER", "MEET", "127.0.0.1", &other.port.to_string(), &bus]).await;
+    for node in [&seed, &other] {
+        eventually!(
+            redis::<String>(&node.url, &["CLUSTER", "INFO"]).await.unwrap().contains("cluster_state:ok")
+        );
+    }
+    let store = fleet::patient_store(&seed.url);
+    store.submit(job(json!({}))).await.unwrap();
+
+    let id: String = redis(&seed.url, &["CLUSTER", "MYID"]).await.unwrap();
+    seed.run(&["CLUSTER", "RESET", "HARD"]).await;
+    other.run(&["CLUSTER", "FORGET", &id]).await;
+    other.run(&["CLUSTER", "ADDSLOTS", "0"]).await;
+    // Each new connection asks another node first.
+    for _ in 0..4 {
+        other.run(&["CLIENT", "KILL", "TYPE", "normal"]).await;
+        store.submit(job(json!({}))).await.unwrap();
+    }
+    assert_eq!(store.pool("default").await.unwrap().counts.queued, 5);
+}
+
 /// Three primaries, each with two replicas, so that one is left to wait for after a failover.
 async fn start_cluster(site: &Site) -> Vec<Host> {
     let settings = "--cluster-enabled yes --cluster-node-timeout 3000 --cluster-require-full-coverage no --cluster-migration-barrier 9";

@@ -110,9 +110,10 @@ async fn a_repeated_turn_gets_the_same_grants_and_an_older_one_nothing() {
     let mut lab = Lab::new().await;
     let mut worker = lab.worker(3).await;
     lab.submit_many(9, json!({})).await;
-    let first = worker.next_turn(vec![], 2);
-    let (once, twice) = (worker.send(&first).await.granted, worker.send(&first).await.granted);
-    assert_eq!((ids(&once), once[1].token), (ids(&twice), twice[1].token));
+    let first = internal::Turn { slots: Some(3), ..worker.next_turn(vec![], 2) };
+    let (once, twice) = (worker.send(&first).await, worker.send(&first).await);
+    assert_eq!((ids(&once.granted), once.granted[1].token), (ids(&twice.granted), twice.granted[1].token));
+    assert_eq!((once.held, twice.held), (2, 2), "a worker of several cells divides its slots by this");
     assert_eq!(worker.turn(vec![], 100).await.granted.len(), 1, "Redis checks the capacity");
     assert!(worker.send(&first).await.old);
     assert_eq!(lab.pool().await.counts.running, 3);

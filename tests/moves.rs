@@ -153,6 +153,73 @@ async fn a_batch_that_is_half_there_keeps_its_barrier_and_its_counts() {
 }
 
 #[tokio::test]
+async fn a_carrier_that_wakes_after_a_purge_brings_no_job_back_and_takes_none_away() {
+    let mut road = Road::new().await;
+    road.home.submit_many(3, json!({"tenant": "acme"})).await;
+    let there = road.begin().await;
+    assert!(road.carry(&there, 100).await);
+    let back = road.cells.move_tenant("acme", "main", &by()).await.unwrap().unwrap();
+    let step = road.away.store.move_out(&back, None).await.unwrap();
+    let parcel = step.parcel.unwrap();
+    road.home.store.move_in(&back, &parcel).await.unwrap();
+    assert!(road.away.store.move_out(&back, step.number).await.unwrap().done);
+    road.home.store.end_move(&back).await.unwrap();
+    road.home.store.purge("acme", &by()).await.unwrap();
+    road.home.upkeep().await;
+
+    road.home.store.move_in(&back, &parcel).await.unwrap();
+    assert!(road.home.store.tenant("acme").await.unwrap_err().is("not_found"));
+    let id = road.home.submit(json!({"tenant": "acme"})).await;
+    assert!(road.home.store.move_out(&there, None).await.unwrap().done);
+    assert_eq!(lab::ids(&road.home.worker(4).await.drain().await), [id]);
+
+    let again = road.begin().await;
+    assert!(road.carry(&again, 100).await);
+    assert_eq!(road.away.job(id).await.state, State::Succeeded);
+    road.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_tenant_that_always_has_a_batch_in_the_making_still_gets_across() {
+    let mut road = Road::new().await;
+    let new = batch(json!({"tenant": "acme", "stages": [{"task": "work", "count": 2}]}));
+    let (journey, mut accepted) = (road.begin().await, 0);
+    let refusal = loop {
+        match road.home.store.submit_batch(&new).await {
+            Ok(_) => accepted += 1,
+            Err(error) => break error,
+        }
+        assert!(!road.carry(&journey, 100).await);
+        road.home.upkeep().await;
+        assert!(accepted < 10, "new batches are never held off");
+    };
+    assert!(refusal.is("in_transit"), "{refusal}");
+    road.cells.submit(job(json!({"tenant": "acme"}))).await.unwrap();
+
+    assert!(road.carry(&journey, 100).await);
+    assert_eq!(road.away.worker(8).await.drain().await.len(), 2 * accepted + 1);
+    road.assert_consistent().await;
+}
+
+#[tokio::test]
+async fn a_tenant_that_was_made_anew_at_home_stays_there_when_its_old_cell_is_added_again() {
+    let mut road = Road::new().await;
+    let journey = road.begin().await;
+    assert!(road.carry(&journey, 100).await);
+    road.cells.purge("acme", &by()).await.unwrap();
+    road.away.upkeep().await;
+    let entry = |fields: Value| serde_json::from_value::<CellEntry>(fields).unwrap();
+    let closed = entry(json!({"redis_url": road.away.url, "dedicated_to": []}));
+    road.cells.put_cell("away", &closed, &by()).await.unwrap();
+    road.cells.remove_cell("away", &by()).await.unwrap();
+    road.cells.submit(job(json!({"tenant": "acme"}))).await.unwrap();
+
+    road.cells.put_cell("away", &entry(json!({"redis_url": road.away.url})), &by()).await.unwrap();
+    let tenant = Cells::new(road.home.store.clone()).tenant("acme").await.unwrap();
+    assert_eq!((&*tenant.cell, tenant.counts.queued), ("main", 1));
+}
+
+#[tokio::test]
 async fn a_move_that_cannot_be_is_refused_with_its_cause() {
     let mut road = Road::new().await;
     let entry =

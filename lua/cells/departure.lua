@@ -12,6 +12,10 @@ local departure = {}
 local STEP_JOBS = 64
 --- Between its passes the second walk rests this many times the last one's length, within these bounds.
 local REST_FACTOR, MIN_REST_MS, MAX_REST_MS = 2, 100, 5000
+--- A batch cannot go until its jobs are made, so a tenant that submits one after another would never be done.
+--- Once the walks have caught up and nothing runs, new batches wait for the first of these times,
+--- and are then taken for the second.
+local CLOSED_MS, OPEN_MS = 1000, 4000
 
 ---@class Leaving
 ---@field to string
@@ -22,6 +26,7 @@ local REST_FACTOR, MIN_REST_MS, MAX_REST_MS = 2, 100, 5000
 ---@field waiting_seq? integer how far the first walk has come
 ---@field all_seq? integer and the second
 ---@field pass_ms integer when the second's present pass began, or its next may
+---@field closed_until_ms? integer until then it takes no new batch here
 ---@field batch? {id: string, seq?: integer} the one that is going, and how far it has
 ---@field key_cursor? string absent once every idempotency key has been looked at
 
@@ -105,6 +110,22 @@ local function has_jobs(call, tenant)
   return tenant.reserved ~= nil or tenant.leaving.batch ~= nil
 end
 
+--- Holds new batches off for a moment, if it is time to.
+---@param call Call
+---@param tenant Tenant
+local function close(call, tenant)
+  local leaving = tenant.leaving
+  if call.now < (leaving.closed_until_ms or leaving.since_ms) + OPEN_MS then
+    return
+  end
+  for _, share in ipairs(shares.of(call, tenant)) do
+    if share.running > 0 then
+      return
+    end
+  end
+  leaving.closed_until_ms = call.now + CLOSED_MS
+end
+
 --- Fills a parcel, and marks it as the last if it leaves nothing here.
 ---@param call Call
 ---@param tenant Tenant
@@ -120,6 +141,7 @@ function departure.pack(call, tenant, parcel)
     if more and not walk(call, tenant, parcel, 'all_seq') then
       local rest_ms = math.min(MAX_REST_MS, math.max(MIN_REST_MS, REST_FACTOR * (call.now - leaving.pass_ms)))
       leaving.all_seq, leaving.pass_ms = nil, call.now + rest_ms
+      close(call, tenant)
     end
   end
   leaving.key_cursor = leaving.key_cursor and parcels.add_orphans(call, parcel, tenant.name, leaving.key_cursor)

@@ -37,13 +37,14 @@ function residence.directory(call)
   return records.get(call, keys.directory(call)) or { cells = {}, moves = {} }
 end
 
---- An entry for a cell that has been removed counts as none.
+--- An entry counts as none if its cell has been removed, or if its tenant has since been made anew here.
 ---@param call Call
 ---@param name string
 ---@return Entry|nil
 function residence.entry(call, name)
   local packed = (call.cell.home or call.cell.has_cells) and redis.call('HGET', keys.elsewhere(call), name)
-  if packed then
+  local tenant = packed and records.get(call, keys.tenant(call, name))
+  if packed and (not tenant or tenant.arriving) then
     local cell, token = cmsgpack.unpack(packed)
     return (call.cell.home or residence.directory(call).cells[cell]) and { cell = cell, token = token } or nil
   end
@@ -57,6 +58,29 @@ function residence.put(call, name, entry)
     writes.command(call, 'HSET', keys.elsewhere(call), name, cmsgpack.pack(entry.cell, entry.token))
   else
     writes.command(call, 'HDEL', keys.elsewhere(call), name)
+  end
+end
+
+--- The token of the latest move or assignment of a tenant that this cell has had a part in; 0 if there was none.
+---@param call Call
+---@param name string
+---@return integer
+function residence.last_token(call, name)
+  local tenant, entry = records.get(call, keys.tenant(call, name)), redis.call('HGET', keys.elsewhere(call), name)
+  return math.max(
+    tenant and tenant.token or 0,
+    entry and select(2, cmsgpack.unpack(entry)) or 0,
+    tonumber(redis.call('HGET', keys.purged(call), name)) or 0
+  )
+end
+
+--- Keeps that of a tenant that is purged, so that its past moves stay over.
+---@param call Call
+---@param name string
+function residence.keep_token(call, name)
+  local token = residence.last_token(call, name)
+  if token > 0 then
+    writes.command(call, 'HSET', keys.purged(call), name, string.format('%d', token))
   end
 end
 
@@ -87,6 +111,17 @@ function residence.require(call, name)
 end
 
 residence.IN_TRANSIT = { code = 'in_transit', message = 'it is on its way to another cell', retry_after_ms = 100 }
+
+--- Refuses a new batch while a move of its tenant is trying to end.
+---@param call Call
+---@param name string
+function residence.require_open(call, name)
+  local leaving = (records.get(call, keys.tenant(call, name)) or {}).leaving
+  if leaving and call.now < (leaving.closed_until_ms or 0) then
+    local message = 'the tenant is at the end of a move to another cell; send the batch again in a moment'
+    error({ code = 'in_transit', message = message, retry_after_ms = leaving.closed_until_ms - call.now })
+  end
+end
 
 --- Whether a job or a batch has left this cell, and the next may not have it yet.
 ---@param call Call

@@ -117,6 +117,7 @@ return function(call, request)
     local known = batches.get(call, id)
     return { id = id, received = known and known.upload and known.upload.received or request.chunks }
   end
+  residence.require_open(call, tenant)
   local policy, refused = admit.policy(call, tenant)
   if refused then
     error(refused)

@@ -13,11 +13,11 @@ local terms = require('tenancy.terms')
 ---@param parcel Parcel
 ---@return boolean
 local function has_come(call, name, parcel)
-  local known = tenants.get(call, name) or residence.entry(call, name) or {}
-  if known.token == parcel.token and known.arriving then
-    return parcel.number <= known.arriving.number
+  local tenant = tenants.get(call, name)
+  if tenant and tenant.token == parcel.token and tenant.arriving then
+    return parcel.number <= tenant.arriving.number
   end
-  return (known.token or 0) >= parcel.token
+  return residence.last_token(call, name) >= parcel.token
 end
 
 ---@param call Call

@@ -60,7 +60,7 @@ return function(call, request)
   elseif stored and stored.token == token then
     put_parcel(call, name, nil)
   end
-  if math.max(tenant and tenant.token or 0, (residence.entry(call, name) or {}).token or 0) >= token then
+  if residence.last_token(call, name) >= token then
     return { done = true }
   elseif tenant and tenant.hold and tenant.hold.purge then
     return { more = false }

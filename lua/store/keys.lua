@@ -51,6 +51,7 @@ keys.census = fixed('census')
 keys.findings = fixed('findings')
 keys.directory = fixed('directory')
 keys.elsewhere = fixed('elsewhere')
+keys.purged = fixed('purged')
 keys.outbound = fixed('outbound')
 keys.parcel = named('parcel')
 

@@ -7,6 +7,7 @@ local jobs = require('jobs.record')
 local keys = require('store.keys')
 local remove_tenant = require('tenancy.removal')
 local reservations = require('admission.reservations')
+local residence = require('cells.residence')
 local retention = require('upkeep.retention')
 local tenants = require('tenancy.tenants')
 local writes = require('store.writes')
@@ -41,8 +42,11 @@ return function(call, name, cursor)
   end
   local key = keys.jobs_of_tenant(call, name)
   local chunks = index.chunks(call, key, tonumber(cursor), STEP_JOBS)
-  if #chunks == 0 then
-    return redis.call('XLEN', key) > 0 and PATIENCE_MS or remove_tenant(call, tenant)
+  if #chunks == 0 and redis.call('XLEN', key) > 0 then
+    return PATIENCE_MS
+  elseif #chunks == 0 then
+    residence.keep_token(call, name)
+    return remove_tenant(call, tenant)
   end
   for _, chunk in ipairs(chunks) do
     local members = index.members(call, chunk)

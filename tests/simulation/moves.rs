@@ -1,5 +1,5 @@
 //! Two worlds in two cells, with tenants moving between them in small parcels. Whoever carries a move may die at any
-//! point, or send an old parcel again.
+//! point, send an old parcel again, or wake long after its move has ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,6 +84,19 @@ impl Pair {
         Ok(())
     }
 
+    /// As a carrier does that has been frozen since before its move ended.
+    async fn pack_too_late(&mut self, ended: &Move) -> Verdict {
+        let source = &mut self.worlds[self.side(&ended.from)];
+        let step = source.lab.store.move_out(ended, None).await.unwrap();
+        require!(
+            step.done && step.parcel.is_none(),
+            "a move of {} that is over has begun again",
+            ended.tenant
+        );
+        let claims = Claims { changes_no_job: true, ..Claims::default() };
+        source.audit((format!("an old carrier asks for a parcel of {}", ended.tenant), claims)).await
+    }
+
     async fn deliver(&mut self, journey: &Move, parcel: &[u8], is_repeat: bool) -> Verdict {
         let target = &mut self.worlds[self.side(&journey.to)];
         target.lab.store.move_in(journey, parcel).await.unwrap();
@@ -109,14 +122,9 @@ impl Pair {
             (1, carried) if !self.old_parcels.is_empty() => {
                 let (old, parcel) = self.worlds[0].pick(&self.old_parcels);
                 self.carried = carried;
-                // A purge forgets that its tenant has ever come.
-                if !self.worlds[self.side(&old.to)]
-                    .auditor
-                    .store
-                    .record(&format!("tenant:{}", old.tenant))
-                    .is_nil()
-                {
-                    self.deliver(&old, &parcel, true).await?;
+                self.deliver(&old, &parcel, true).await?;
+                if (&old.tenant, &old.to, old.since) != (&journey.tenant, &journey.to, journey.since) {
+                    self.pack_too_late(&old).await?;
                 }
             }
             (_, Some((number, parcel))) => {
@@ -148,6 +156,8 @@ impl Pair {
         for _ in 0..steps {
             self.step().await?;
         }
+        // An upload whose sender has died holds a move up until it expires, and here they die often.
+        self.worlds.iter_mut().for_each(|world| world.is_winding_down = true);
         for _ in 0..4 * steps {
             if self.journey.is_none() {
                 self.worlds[0].drain().await?;

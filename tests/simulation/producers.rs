@@ -21,6 +21,7 @@ impl World {
             ("max_attempts", json!(self.random.u64(1..3))),
             ("backoff_ms", json!(self.pick(&[0, 100]))),
             ("max_lost", json!(self.random.u64(0..3))),
+            ("timeout_ms", json!(self.pick(&[200, 60_000]))),
             ("cost", json!(self.random.u64(2..5))),
             ("payload", json!("x".repeat(self.pick(&[10, 1100])))),
         ];
@@ -69,7 +70,9 @@ impl World {
     pub async fn produce(&mut self) -> Step {
         match self.random.u32(..20) {
             0 => self.send_again().await,
-            _ if self.auditor.store.live_jobs() >= ENOUGH_JOBS => plain("the tenants rest".into()),
+            _ if self.is_winding_down || self.auditor.store.live_jobs() >= ENOUGH_JOBS => {
+                plain("the tenants rest".into())
+            }
             1..3 => self.submit_batch(false).await,
             4..8 if self.has_placement => self.submit_batch(true).await,
             3 => self.use_the_inbox().await,
@@ -80,8 +83,9 @@ impl World {
 
     async fn submit(&mut self) -> Step {
         let (tenant, mut jobs) = (self.tenant(), Vec::new());
+        let shared = self.one_in(3).then(|| self.options());
         for _ in 0..self.random.usize(1..5) {
-            let mut new = job(self.options()).tenant(tenant);
+            let mut new = job(shared.clone().unwrap_or_else(|| self.options())).tenant(tenant);
             if self.one_in(8) {
                 new = job(json!({"tenant": tenant, "idempotency_key": format!("key-{}", self.steps / 100)}));
             }

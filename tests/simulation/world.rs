@@ -26,6 +26,8 @@ pub struct World {
     pub has_placement: bool,
     /// The others, and some of those, have orders of batches, held slots, copies and split stages.
     pub has_batching: bool,
+    /// Its tenants submit nothing more.
+    pub is_winding_down: bool,
     pub workers: Vec<SimWorker>,
     pub last_submission: Vec<NewJob>,
     pub census: Option<u64>,
@@ -90,6 +92,7 @@ impl World {
             is_steady,
             has_placement,
             has_batching,
+            is_winding_down: false,
             workers: Vec::new(),
             last_submission: Vec::new(),
             census: None,

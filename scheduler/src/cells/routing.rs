@@ -15,6 +15,8 @@ use crate::{Error, Id, Store};
 const MAX_PLACES: usize = 200_000;
 const NAMES_A_CALL: usize = 200;
 const PAUSE: Duration = Duration::from_millis(20);
+/// Between tries of a batch that the end of a move holds off.
+const HELD_OFF_PAUSE: Duration = Duration::from_millis(200);
 
 /// Whether a call may be the tenant's first, and bring it into being.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +118,12 @@ impl Cells {
                     (self.store(place.as_ref().map(|place| &*place.cell)).await?, false)
                 }
             };
-            let cell = match call(store).await {
+            let mut outcome = call(store.clone()).await;
+            while outcome.as_ref().is_err_and(|error| error.is("in_transit")) && Instant::now() < give_up {
+                sleep(HELD_OFF_PAUSE).await;
+                outcome = call(store.clone()).await;
+            }
+            let cell = match outcome {
                 Err(Error::Refused(refusal)) if refusal.code == "moved" => refusal.cell.map(String::from),
                 outcome => return outcome,
             };
