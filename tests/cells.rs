@@ -292,28 +292,24 @@ async fn a_tenant_moves_there_and_back_under_load_with_its_keys() {
 }
 
 #[tokio::test]
-async fn a_move_ends_under_a_stream_of_batches_and_none_is_refused() {
+async fn a_batch_that_the_end_of_a_move_holds_off_waits_and_is_then_taken() {
     let three = Three::start().await;
-    let (admin, has_moved) = (&three.admin, std::cell::Cell::new(false));
+    let (admin, home) = (&three.admin, &three.fleet.store);
     assert!(admin.cli(&["cell", "add", "far"]).await.ok);
-    let produce = async || {
-        let (body, mut count) = (json!({"tenant": "main", "stages": [{"task": "work", "count": 1}]}), 0);
-        while !has_moved.get() {
-            let answer = admin.post("/v1/batches", &body).await;
-            assert_eq!(answer.status, 201, "{}", answer.text);
-            count += 1;
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-        count
-    };
-    let travel = async {
-        eventually!(admin.get("/v1/tenants/main").await.json["counts"]["queued"] != 0);
-        assert_eq!(admin.post("/v1/tenants/main/move", json!({"cell": "far"})).await.status, 202);
-        eventually!(three.cell_of("main").await == "far");
-        has_moved.set(true);
-    };
-    let (one, other, ()) = tokio::join!(produce(), produce(), travel);
-    eventually!(admin.get("/v1/tenants/main").await.json["counts"]["queued"] == one + other);
+    let new = batch(json!({"tenant": "main", "stages": [{"task": "work", "count": 1}]}));
+    let unfinished = internal::BatchUpload::new(Id::from_number(1), &new).unwrap();
+    let (opened, chunks) = unfinished.open(home).await.unwrap();
+    assert_eq!(admin.post("/v1/tenants/main/move", json!({"cell": "far"})).await.status, 202);
+
+    // This one is never stored, and is held off before its task is looked at.
+    let invalid = batch(json!({"tenant": "main", "stages": [{"task": "no such name!", "count": 1}]}));
+    eventually!(home.submit_batch(&invalid).await.unwrap_err().is("in_transit"));
+    Cells::new(home.clone()).submit_batch(&new).await.unwrap();
+    for index in chunks {
+        unfinished.send(home, opened.id, index).await.unwrap();
+    }
+    eventually!(three.cell_of("main").await == "far");
+    assert_eq!(admin.get("/v1/tenants/main").await.json["counts"]["queued"], 2);
     three.assert_consistent().await;
 }
 

@@ -215,8 +215,8 @@ async fn a_tenant_that_was_made_anew_at_home_stays_there_when_its_old_cell_is_ad
     road.cells.submit(job(json!({"tenant": "acme"}))).await.unwrap();
 
     road.cells.put_cell("away", &entry(json!({"redis_url": road.away.url})), &by()).await.unwrap();
-    let tenant = Cells::new(road.home.store.clone()).tenant("acme").await.unwrap();
-    assert_eq!((&*tenant.cell, tenant.counts.queued), ("main", 1));
+    Cells::new(road.home.store.clone()).submit(job(json!({"tenant": "acme"}))).await.unwrap();
+    assert_eq!(road.home.tenant("acme").await.counts.queued, 2);
 }
 
 #[tokio::test]
