@@ -152,3 +152,19 @@ async fn a_real_program_runs_over_three_workers_and_survives_the_loss_of_one() {
     assert_eq!(first["best"], alone["best"]);
     assert!(first["resumed_at"].as_u64() > Some(0), "{first}");
 }
+
+#[tokio::test]
+async fn a_repeated_turn_does_not_grant_a_member_whose_gang_has_been_purged() {
+    let mut lab = Lab::new().await;
+    let mut worker = lab.machine(json!({"slots": 2})).await;
+    lab.submit_batch(gang("acme", 2)).await;
+    let turn = worker.next_turn(vec![], 2);
+    assert_eq!(worker.send(&turn).await.granted.len(), 2);
+    lab.store.purge("acme", &by()).await.unwrap();
+    lab.upkeep().await;
+
+    assert!(worker.send(&turn).await.granted.is_empty());
+    lab.pass(20_000).await;
+    assert!(lab.store.tenant("acme").await.unwrap_err().is("not_found"));
+    assert_consistent(&lab.store).await;
+}

@@ -176,3 +176,19 @@ async fn the_training_example_gives_the_same_model_however_it_is_split() {
     assert!(models[0].iter().zip(&models[1]).all(|(one, other)| (one - other).abs() < 1e-9), "{models:?}");
     assert!(models[0][0] > 0.5 && models[0][1] < -0.5, "{models:?}");
 }
+
+#[tokio::test]
+async fn parts_that_outlive_a_purge_get_no_input_and_leave_nothing_behind() {
+    let (mut lab, mut workers) = (Lab::new().await, Vec::new());
+    workers.push(lab.machine(json!({"slots": 2})).await);
+    lab.submit_batch(split(json!({"items": 10, "parts": 2, "rounds": 2}))).await;
+    let grants = lab::claim_all(&mut workers).await.concat();
+    lab.store.purge("default", &by()).await.unwrap();
+    lab.upkeep().await;
+
+    assert!(lab.store.input(&workers[0].lease(&grants[0])).await.unwrap().stale);
+    workers[0].finish_all(&grants, success()).await;
+    lab.pass(1000).await;
+    assert!(lab.store.tenant("default").await.unwrap_err().is("not_found"));
+    assert_eq!(redis::<Vec<String>>(&lab.url, &["KEYS", "*:gang:*"]).await.unwrap(), [""; 0]);
+}

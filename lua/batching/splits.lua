@@ -108,7 +108,6 @@ end
 ---@param result string
 ---@return Failure|nil
 function splits.finish(call, job, result)
-  local split, trail, part = gangs.open(call, job).split, jobs.trail(call, job), job.options.rank + 1
   local most_bytes = math.floor(MAX_ROUND_BYTES / job.options.parts)
   if not splits.has_next_round(call, job) then
     return nil
@@ -116,6 +115,7 @@ function splits.finish(call, job, result)
     local problem = 'with %d parts, the result of a round before the last may be at most %d bytes'
     return { code = 'invalid_result', message = problem:format(job.options.parts, most_bytes), permanent = true }
   end
+  local split, trail, part = gangs.open(call, job).split, jobs.trail(call, job), job.options.rank + 1
   writes.command(call, 'HSET', results_key(call, job), field(split.round, job.options.rank), result)
   local speed, recency =
     split.sizes[part] / math.max(1, call.now - job.since_ms), trail.pin == job.worker and RECENCY or 1

@@ -1,5 +1,6 @@
 -- Gives a running attempt what its grant was too small for: the payload and the checkpoint.
 local attempts = require('jobs.attempts')
+local gangs = require('placement.gangs')
 local jobs = require('jobs.record')
 local keys = require('store.keys')
 local splits = require('batching.splits')
@@ -9,7 +10,7 @@ local splits = require('batching.splits')
 ---@return table
 return function(call, request)
   local job = attempts.fence(call, request.id, request.worker, request.token)
-  if not job then
+  if not job or (job.options.parts and not gangs.get(call, job).split) then -- A purge may have deleted its stage.
     return { stale = true }
   end
   return {

@@ -64,6 +64,9 @@ end
 ---@return boolean
 local function accept(call, job)
   local members, is_news = gangs.members(call, job), not job.trail.accepted
+  if not members[1] then
+    return false -- A purge has deleted the gang, and has yet to take the offer back.
+  end
   jobs.trail(call, job).accepted = true
   for _, member in ipairs(members) do
     if

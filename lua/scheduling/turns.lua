@@ -104,8 +104,9 @@ function turns.replay(call, worker)
     for at = 0, #ids / jobs.ID_BYTES - 1 do
       local job =
         attempts.fence(call, ids:sub(at * jobs.ID_BYTES + 1, (at + 1) * jobs.ID_BYTES), worker.id, tokens[i] + at)
-      if job then
-        grants.add(call, granted, worker, job, job.options.gang and gangs.get(call, job))
+      local gang = job and job.options.gang and gangs.get(call, job)
+      if job and (not gang or gang.addresses) then -- A purge deletes a gang before its members have stopped.
+        grants.add(call, granted, worker, job, gang)
       end
     end
   end

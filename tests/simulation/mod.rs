@@ -15,6 +15,7 @@ mod snapshot;
 mod workers;
 mod world;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -65,7 +66,8 @@ fn every_step_passes_the_audit_and_everything_drains() {
     let take_seeds = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end) {
-            if let Err(objection) = runtime.block_on(run(seed, STEPS_A_SEED, Bundle::stepped())) {
+            let play = AssertUnwindSafe(|| runtime.block_on(run(seed, STEPS_A_SEED, Bundle::stepped())));
+            if let Err(objection) = catch_unwind(play).unwrap_or(Err(format!("SIM_SEED={seed} panicked"))) {
                 next.store(end, Relaxed);
                 panic!("{objection}");
             }
