@@ -64,8 +64,9 @@ fn every_step_passes_the_audit_and_everything_drains() {
     let (first, steps) = (number_from_env("SIM_SEED", 0), number_from_env("SIM_STEPS", 12 * STEPS_A_SEED));
     let (next, end) = (AtomicU64::new(first), first + steps.div_ceil(STEPS_A_SEED));
     let take_seeds = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end) {
+            // Its own, so that no task that an earlier seed has left takes time from it.
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let play = AssertUnwindSafe(|| runtime.block_on(run(seed, STEPS_A_SEED, Bundle::stepped())));
             if let Err(objection) = catch_unwind(play).unwrap_or(Err(format!("SIM_SEED={seed} panicked"))) {
                 next.store(end, Relaxed);
