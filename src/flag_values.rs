@@ -35,3 +35,10 @@ pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
         .and_then(from_now)
         .map_or_else(|| text.parse(), |time| Ok(time.into()))
 }
+
+/// A time, or a duration before now.
+pub fn past_moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = |duration: Duration| std::time::SystemTime::now().checked_sub(duration);
+    let time = humantime::parse_duration(text).ok().and_then(ago).map(Timestamp::from).or(text.parse().ok());
+    time.ok_or("expected a length of time such as 2h, or a time such as 2026-01-05T09:00:00Z")
+}

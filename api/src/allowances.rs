@@ -1,4 +1,4 @@
-//! How much of a scheduler one API key may have at a time.
+//! How much of a scheduler one API key, watch URL or tenant may have at a time.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -16,17 +16,26 @@ pub(crate) enum Allowance {
     ServedReads,
     LongPolls,
     Streams,
+    /// The streams of one watch URL.
+    Watchers,
+    /// Those of all the watch URLs of a tenant.
+    Watches,
+    /// The reads that they make.
+    WatchReads,
 }
 
 impl Allowance {
-    /// Its size, the name of the limit, and what it counts.
-    fn terms(self) -> (usize, &'static str, &'static str) {
+    /// Its size, the name of the limit, whose it is, and what it counts.
+    fn terms(self) -> (usize, &'static str, &'static str, &'static str) {
         match self {
-            Self::LargeRequests => (8, "large_requests", "bulk or batch requests under way"),
-            Self::Reads => (128, "reads", "reads under way"),
-            Self::ServedReads => (8, "reads", "reads being served"),
-            Self::LongPolls => (1000, "long_polls", "long polls open"),
-            Self::Streams => (200, "streams", "event streams open"),
+            Self::LargeRequests => (8, "large_requests", "key", "bulk or batch requests under way"),
+            Self::Reads => (128, "reads", "key", "reads under way"),
+            Self::ServedReads => (8, "reads", "key", "reads being served"),
+            Self::LongPolls => (1000, "long_polls", "key", "long polls open"),
+            Self::Streams => (200, "streams", "key", "event streams open"),
+            Self::Watchers => (32, "watches", "watch URL", "streams open"),
+            Self::Watches => (1000, "watches", "tenant", "streams of watch URLs open"),
+            Self::WatchReads => (1, "watches", "tenant", "read for its watch URLs under way"),
         }
     }
 }
@@ -55,8 +64,8 @@ impl Allowances {
     /// A place, or a refusal if the key has them all.
     pub fn take_place(&self, key: &str, allowance: Allowance) -> Result<OwnedSemaphorePermit, Refusal> {
         self.of(key, allowance).try_acquire_owned().map_err(|_| {
-            let (most, limit, what) = allowance.terms();
-            let problem = format!("`{limit}`: a key may have {most} {what} on one scheduler");
+            let (most, limit, whose, what) = allowance.terms();
+            let problem = format!("`{limit}`: a {whose} may have {most} {what} on one scheduler");
             let mut refusal = Refusal::new("limit_exceeded", problem);
             (refusal.limit, refusal.retry_after_ms) = (Some(limit.into()), Some(1000));
             refusal

@@ -49,7 +49,7 @@ pub(crate) const ADMIN_ID: &str = "admin";
 #[derive(Debug)]
 pub(crate) struct Gate {
     admin_digest: Option<Secret<[u8; 32]>>,
-    allowances: Allowances,
+    pub allowances: Allowances,
 }
 
 impl Gate {
@@ -58,6 +58,22 @@ impl Gate {
             admin_digest: admin_token.map(|token| Secret::new(Sha256::digest(token.trim()).into())),
             allowances: Allowances::default(),
         }
+    }
+
+    /// Whether it takes a caller with no token for the admin.
+    pub fn is_open(&self) -> bool {
+        self.admin_digest.is_none()
+    }
+
+    /// What `seal` was given, if this is what it made of it. A seal for one `purpose` is none for another.
+    pub fn unseal<'a>(&self, purpose: &str, sealed: &'a str) -> Option<&'a str> {
+        let (claim, _) = sealed.rsplit_once('.')?;
+        bool::from(self.seal(purpose, claim).as_bytes().ct_eq(sealed.as_bytes())).then_some(claim)
+    }
+
+    /// A claim, and a mark that vouches for it.
+    pub fn seal(&self, purpose: &str, claim: &str) -> String {
+        format!("{claim}.{}", self.sign(&format!("{purpose}{claim}")))
     }
 
     /// A mark that only a scheduler with the same admin token can make.
@@ -74,6 +90,7 @@ pub(crate) struct Identity {
     pub role: Role,
     pub tenant: Option<String>,
     pool: Option<String>,
+    sees_error_messages: bool,
     /// Its key's id.
     pub id: String,
     actor: String,
@@ -96,7 +113,7 @@ fn bit(role: Role) -> u8 {
     }
 }
 
-fn unauthorized(detail: &str) -> Problem {
+pub(crate) fn unauthorized(detail: &str) -> Problem {
     Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
 }
 
@@ -114,6 +131,7 @@ impl Identity {
             role: Role::Admin,
             tenant: None,
             pool: None,
+            sees_error_messages: true,
             id: ADMIN_ID.into(),
             actor: actor.into(),
             key_token: None,
@@ -126,6 +144,7 @@ impl Identity {
             role: key.role,
             tenant: key.tenant,
             pool: key.pool,
+            sees_error_messages: key.error_messages,
             id: key.id,
             actor,
             key_token: key_token.map(Secret::new),
@@ -205,7 +224,11 @@ impl<const ROLES: u8> Caller<ROLES> {
     /// The jobs that it may see.
     pub fn scope(&self) -> Scope {
         let scope = self.0.tenant.as_ref().map_or_else(Scope::all, Scope::tenant);
-        if self.0.role == Role::Operator { scope.without_data() } else { scope }
+        match self.0.role {
+            Role::Operator if self.0.sees_error_messages => scope.without_data().with_error_messages(),
+            Role::Operator => scope.without_data(),
+            _ => scope,
+        }
     }
 
     /// The tenant that a request is for. A tenant's key is always for its own.
@@ -294,12 +317,12 @@ pub(crate) async fn refuse_foreign_pages(
     request: Request,
     next: Next,
 ) -> Answer<Response> {
-    if app.gate.admin_digest.is_none() {
+    if app.gate.is_open() {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or("localhost");
         let is_own_origin =
             text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
-        if !is_loopback(host) || !is_own_origin {
+        if !is_loopback(host) || !is_own_origin && !request.uri().path().starts_with("/watch/") {
             return Err(Problem::forbidden("without an admin token, a foreign Host or Origin is refused"));
         }
     }

@@ -5,6 +5,7 @@
 mod allowances;
 mod auth;
 mod base_path;
+mod cors;
 mod dashboard;
 mod extract;
 mod openapi;
@@ -32,6 +33,9 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 struct App {
     cells: Cells,
     gate: Arc<Gate>,
+    base_path: Arc<str>,
+    /// Where browsers reach it, if that is not where its callers do.
+    public_url: Option<Arc<str>>,
     /// Ends long polls and event streams.
     shutdown: CancellationToken,
 }
@@ -42,6 +46,8 @@ pub struct Server {
     cells: Cells,
     gate: Gate,
     base_path: String,
+    public_url: Option<Arc<str>>,
+    origins: Vec<String>,
 }
 
 impl Server {
@@ -55,7 +61,8 @@ impl Server {
                 format!("{address} can be reached from other machines, so it needs an --admin-token");
             return Err(Error::Setup(problem));
         }
-        Ok(Self { listener, cells, gate: Gate::new(admin_token), base_path: String::new() })
+        let gate = Gate::new(admin_token);
+        Ok(Self { listener, cells, gate, base_path: String::new(), public_url: None, origins: Vec::new() })
     }
 
     /// Sets the path at which a proxy shows it, such as `/queue`.
@@ -63,11 +70,38 @@ impl Server {
         Ok(Self { base_path: base_path::check(path)?, ..self })
     }
 
+    /// Sets what watch URLs begin with, such as `https://example.com/queue`.
+    pub fn public_url(self, url: Option<&str>) -> Result<Self, Error> {
+        let is_plain = |url: &url::Url| {
+            matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.fragment().is_none()
+        };
+        let check = |text: &str| {
+            url::Url::parse(text).ok().filter(is_plain).map(|url| url.as_str().trim_end_matches('/').into())
+        };
+        let problem = || Error::Setup("the public URL must be like https://example.com/queue".into());
+        Ok(Self { public_url: url.map(|url| check(url).ok_or_else(problem)).transpose()?, ..self })
+    }
+
+    /// Lets pages of these origins call it from a browser.
+    pub fn cors_origins(self, origins: &[String]) -> Result<Self, Error> {
+        Ok(Self {
+            origins: origins.iter().map(|origin| cors::check(origin)).collect::<Result<_, _>>()?,
+            ..self
+        })
+    }
+
     /// Serves, and sends webhooks, until `shutdown` is cancelled.
     pub async fn run(self, shutdown: CancellationToken) -> std::io::Result<()> {
         let webhooks =
             self.cells.for_each_cell("the sending of webhooks", |store| webhooks::deliver(store.fork()));
-        let app = App { cells: self.cells.clone(), gate: Arc::new(self.gate), shutdown: shutdown.clone() };
+        let is_open = self.gate.is_open();
+        let app = App {
+            cells: self.cells.clone(),
+            gate: Arc::new(self.gate),
+            base_path: self.base_path.as_str().into(),
+            public_url: self.public_url,
+            shutdown: shutdown.clone(),
+        };
         let (router, document) = routes::all().split_for_parts();
         let router = router
             .layer(axum::Extension(openapi::finish(document, &self.base_path)))
@@ -84,6 +118,7 @@ impl Server {
             })
             .layer(axum::middleware::from_fn_with_state(app.clone(), auth::refuse_foreign_pages))
             .with_state(app);
+        let router = cors::allow(router, self.origins, is_open);
         let listener = self.listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let serving = axum::serve(listener, base_path::mount(router, &self.base_path))
             .with_graceful_shutdown(shutdown.clone().cancelled_owned());

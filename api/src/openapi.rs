@@ -9,7 +9,7 @@ use crate::problem::{MEDIA_TYPE, Problem};
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Evenhand", description = "A fair, multi-tenant job scheduler over Redis."),
-    components(schemas(Problem, evenhand_scheduler::State, evenhand_scheduler::UsageGroup))
+    components(schemas(Problem, evenhand_scheduler::State, crate::routes::UsageGroup))
 )]
 pub(crate) struct Base;
 

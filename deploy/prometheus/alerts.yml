@@ -2,6 +2,25 @@
 groups:
   - name: evenhand
     rules:
+      # Attempts count, and not jobs, so it fires before retries have been used up. The least count is for rare tasks.
+      - alert: EvenhandTaskFailing
+        expr: |
+          sum by (cell, pool, task) (max by (cell, pool, task, outcome) (increase(evenhand_task_attempts_total{outcome!="succeeded"}[5m]))) > 10
+          and
+          sum by (cell, pool, task) (max by (cell, pool, task, outcome) (increase(evenhand_task_attempts_total{outcome!="succeeded"}[5m])))
+          > 0.1 * sum by (cell, pool, task) (max by (cell, pool, task, outcome) (increase(evenhand_task_attempts_total[5m])))
+        labels: { severity: warning }
+        annotations:
+          summary: Over a tenth of the attempts at task {{ $labels.task }} in pool {{ $labels.pool }} fail.
+          runbook: docs/monitoring.md#task-failing
+
+      - alert: EvenhandNewError
+        expr: max by (cell, pool, task, version, failure) (evenhand_new_error) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Version {{ $labels.version }} has given task {{ $labels.task }} a new kind of error, {{ $labels.failure }}.
+          runbook: docs/monitoring.md#new-error
+
       - alert: EvenhandStarvation
         expr: max by (cell, pool) (evenhand_starvation_seconds) > 300
         for: 2m

@@ -36,12 +36,14 @@ end
 ---@param list number[]
 ---@param histogram Histogram
 ---@param value number
+---@return integer at where its bucket is
 function totals.observe(list, histogram, value)
   local bounds, at, bucket = histogram.bounds, histogram.at, 1
   while value > bounds[bucket] do
     bucket = bucket + 1
   end
   list[at], list[at + bucket] = list[at] + value, list[at + bucket] + 1
+  return at + bucket
 end
 
 --- Counts the slowdown of an attempt that has succeeded.
@@ -64,19 +66,21 @@ function totals.stopped(pool, length_ms)
   totals.observe(list, STOPS, length_ms)
 end
 
----@param list number[]
+---@param list number[] it may have gaps
 ---@param histogram Histogram
 ---@return {bounds: number[], sum: number, counts: number[]}
-local function show(list, histogram)
-  local bounds, at = histogram.bounds, histogram.at
-  local counts = { unpack(list, at + 1, math.min(#list, at + #bounds)) }
+function totals.show(list, histogram)
+  local bounds, at, counts = histogram.bounds, histogram.at, {}
+  for bucket = 1, #bounds do
+    counts[bucket] = list[at + bucket] or 0
+  end
   return { bounds = { unpack(bounds, 1, #bounds - 1) }, sum = list[at] or 0, counts = counts }
 end
 
 ---@param pool Pool
 ---@return number|nil
 function totals.mean_runtime_ms(pool)
-  local shown, ended = show(pool.totals, totals.RUNTIMES), 0
+  local shown, ended = totals.show(pool.totals, totals.RUNTIMES), 0
   for _, count in ipairs(shown.counts) do
     ended = ended + count
   end
@@ -92,10 +96,10 @@ function totals.view(pool)
     counters[name] = list[at]
   end
   return {
-    wait = show(list, totals.WAITS),
-    runtime = show(list, totals.RUNTIMES),
-    slowdown = show(list, totals.SLOWDOWNS),
-    cancel = show(parts.read(pool.stops), STOPS),
+    wait = totals.show(list, totals.WAITS),
+    runtime = totals.show(list, totals.RUNTIMES),
+    slowdown = totals.show(list, totals.SLOWDOWNS),
+    cancel = totals.show(parts.read(pool.stops), STOPS),
     counters = tables.merge(counters, parts.read(pool.counters)),
   }
 end

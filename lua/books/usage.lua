@@ -2,6 +2,8 @@
 -- counts for free; when the day or the plan changes, it moves to the tenant's history.
 local keys = require('store.keys')
 local plans = require('state.plans')
+local share_tasks = require('books.share_tasks')
+local task_totals = require('books.task_totals')
 local totals = require('books.totals')
 local writes = require('store.writes')
 
@@ -70,15 +72,16 @@ end
 
 ---@param call Call
 ---@param share Share
+---@param task string
 ---@param wait_ms integer
-function usage.started(call, share, wait_ms)
+function usage.started(call, share, task, wait_ms)
   local row, slo_ms = share.usage, share.policy.slo_wait_ms
   wait_ms = wait_ms > 0 and wait_ms or 0
   if not row[MAX_WAIT_MS] then
     usage.add(share, MAX_WAIT_MS, 0)
   end
   row[STARTS], row[WAIT_MS] = row[STARTS] + 1, row[WAIT_MS] + wait_ms
-  totals.observe(share.pool.totals, totals.WAITS, wait_ms)
+  task_totals.observe(share.pool, task, totals.WAITS, wait_ms)
   if wait_ms > row[MAX_WAIT_MS] then
     row[MAX_WAIT_MS] = wait_ms
   end
@@ -115,6 +118,8 @@ end
 ---@param share Share
 function usage.close_row(call, share)
   local row, today = share.usage, math.floor(call.now / usage.DAY_MS)
+  share_tasks.close(call, share)
+  share_tasks.expire(call, share, today)
   if #row > 2 then
     local key = keys.usage(call, share.tenant)
     -- The position makes the member unique.

@@ -1,11 +1,13 @@
 -- One bounded step of a listing. It may find nothing and still give a cursor.
 local batches = require('state.batches')
+local failures = require('lifecycle.failures')
 local history = require('state.history')
 local idempotency = require('admission.idempotency')
 local index = require('books.index')
 local job_view = require('views.jobs')
 local jobs = require('state.jobs')
 local keys = require('store.keys')
+local matches = require('views.filter')
 local pools = require('state.pools')
 local refusal = require('store.refusal')
 local rosters = require('state.rosters')
@@ -13,21 +15,6 @@ local shares = require('queue.shares')
 local tenants = require('state.tenants')
 
 local MAX_READ, MAX_SHOWN, MAX_BYTES = 250, 100, 256 * 1024
-
----@class Filter
----@field tenant? string
----@field state? string
----@field task? string
----@field pool? string
----@field batch? string
----@field parent? string
----@field key? string
----@field idempotency_key? string
----@field stuck? boolean
----@field oldest_first boolean
----@field limit integer
----@field cursor? string a position; before it and a dot, a scan's cursor for running jobs or a page for stuck ones
----@field with_data boolean
 
 --- How many jobs of the tenant, or of all, are in a state. For all, that is not known where pools are many.
 ---@param call Call
@@ -94,10 +81,12 @@ end
 ---@return string[] ids
 ---@return integer|nil last the position reached, unless the index has ended
 local function candidates(call, filter, after)
-  local count = (filter.state or filter.task or filter.pool or filter.key) and MAX_READ
-    or math.min(filter.limit, MAX_SHOWN) + 1
+  local is_thinned = filter.state or filter.task or filter.pool or filter.key or filter.since or filter['until']
+  local count = is_thinned and MAX_READ or math.min(filter.limit, MAX_SHOWN) + 1
   if filter.parent then
     return from_sets({ keys.roster(call, filter.parent) }, filter, after, count)
+  elseif filter.failure and filter.state == 'failed' then
+    return from_sets({ failures.jobs_key(call, filter.failure, filter.tenant) }, filter, after, count)
   end
   local set = index.STATES[filter.state] and keys.jobs_in_state(call, filter.state)
   if set and redis.call('ZCARD', set) <= in_scope(call, filter) then
@@ -151,24 +140,6 @@ local function running(call, filter, scan, after)
 end
 
 ---@param job Job
----@param filter Filter
----@return boolean
-local function matches(job, filter)
-  for _, name in ipairs({ 'tenant', 'state', 'task', 'pool' }) do
-    if filter[name] and job[name] ~= filter[name] then
-      return false
-    end
-  end
-  local options = job.options
-  if
-    filter.key and not (job.gate and job.gate.key == filter.key) or filter.parent and options.parent ~= filter.parent
-  then
-    return false
-  end
-  return not options.copy_of and (not filter.batch or (options.batch == filter.batch and not options.root))
-end
-
----@param job Job
 ---@param with_data boolean
 ---@return integer
 local function shown_bytes(job, with_data)
@@ -202,7 +173,7 @@ return function(call, filter)
   local last ---@type Job|nil
   for _, id in ipairs(ids) do
     local job = jobs.get(call, id)
-    if job and matches(job, filter) then
+    if job and matches(call, job, filter) then
       if last and (#items >= math.min(filter.limit, MAX_SHOWN) or bytes > MAX_BYTES) then
         return {
           items = items,
@@ -210,6 +181,7 @@ return function(call, filter)
         }
       end
       items[#items + 1], last = job_view.job(call, job, filter.with_data), job
+      items[#items].failure = filter.failure or job.trail.group
       bytes = bytes + shown_bytes(job, filter.with_data)
     end
   end

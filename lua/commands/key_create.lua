@@ -16,6 +16,7 @@ local check_label = check.text(1, 128)
 ---@field tenant? string
 ---@field pool? string
 ---@field name? string
+---@field error_messages? boolean
 ---@field created_at integer
 ---@field revoked_at? integer
 
@@ -49,7 +50,7 @@ return function(call, request)
     'key.create',
     key.id,
     nil,
-    { role = key.role, tenant = key.tenant, pool = key.pool, name = key.name }
+    { role = key.role, tenant = key.tenant, pool = key.pool, name = key.name, error_messages = key.error_messages }
   )
   return records.save(call, keys.api_key(call, key.id), key)
 end

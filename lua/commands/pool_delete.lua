@@ -16,7 +16,8 @@ local writes = require('store.writes')
 local STEP = 50
 -- stylua: ignore
 local OWN_KEYS = { keys.pool, keys.kept_ages, keys.heaviest, keys.parked, keys.wakes, keys.offered, keys.idle,
-  keys.fleet, keys.ends, keys.preemptible, keys.active, keys.survey, keys.samples, keys.stuck }
+  keys.fleet, keys.ends, keys.preemptible, keys.active, keys.survey, keys.samples, keys.stuck, keys.task_totals,
+  keys.versions }
 
 ---@param pool Pool
 local function require_empty(pool)

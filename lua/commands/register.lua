@@ -2,6 +2,7 @@
 local check = require('store.check')
 local chores = require('state.chores')
 local health = require('dispatch.health')
+local new_errors = require('books.new_errors')
 local pools = require('state.pools')
 local refusal = require('store.refusal')
 local shapes = require('state.shapes')
@@ -83,6 +84,7 @@ local function create(call, request)
   worker.capacity, worker.turn = request.slots, request.turn
   pools.count_worker(workers.restaff(call, workers.save(call, worker)), worker, 1)
   health.arrive(call, worker)
+  new_errors.arrive(call, worker)
   workers.fit(call, worker)
   if not worker.cordon then
     workers.offer(call, worker, 1)

@@ -10,13 +10,16 @@ local jobs = require('state.jobs')
 local lifecycle = require('lifecycle.lifecycle')
 local limits = require('admission.limits')
 local meter = require('admission.meter')
+local new_errors = require('books.new_errors')
 local parents = require('batching.parents')
 local runtimes = require('books.runtimes')
 local shapes = require('state.shapes')
+local share_tasks = require('books.share_tasks')
 local shares = require('queue.shares')
 local sizes = require('batching.sizes')
 local spending = require('gates.spending')
 local splits = require('batching.splits')
+local task_totals = require('books.task_totals')
 local totals = require('books.totals')
 local usage = require('books.usage')
 local workers = require('state.workers')
@@ -47,6 +50,7 @@ local STOPPED_AS = {
 ---@class Failure
 ---@field code string `throttled` and `suspended` ask for a wait: of `retry_after_ms`, or else for its children
 ---@field message string
+---@field type? string
 ---@field permanent? boolean
 ---@field retry_after_ms? integer
 ---@field max_attempts? integer its task's default
@@ -77,11 +81,12 @@ local function record(call, job, outcome, failure)
   history.add(job, {
     number = trail.ended,
     worker = job.worker,
+    worker_name = (workers.get(call, job.worker) or {}).name,
     version = jobs.version(job),
     started_at = job.since_ms,
     finished_at = call.now,
     outcome = outcome,
-    error = failure and { code = failure.code, message = failure.message },
+    error = failure and { code = failure.code, type = failure.type, message = failure.message },
     measured = trail.measured,
     gpus = trail.gpus,
   }, is_heavy and FEW_ATTEMPTS or nil)
@@ -119,13 +124,14 @@ end
 local function failed(call, job, failure)
   local trail = job.trail
   trail.failures = (trail.failures or 0) + 1
+  new_errors.note(call, job, failure)
   if failure.max_attempts or failure.backoff_ms then
     local own = job.options
     local max_attempts, backoff = own.max_attempts or failure.max_attempts, own.backoff_ms or failure.backoff_ms
     jobs.change_options(call, job, { max_attempts = max_attempts, backoff_ms = backoff })
   end
   if failure.permanent or trail.failures >= (job.options.max_attempts or DEFAULTS.max_attempts) then
-    return lifecycle.abandon(call, job, 'failed', failure.code, failure.message)
+    return lifecycle.abandon(call, job, 'failed', failure.code, failure.message, nil, failure.type)
   end
   totals.count(call.pools[job.pool], 'retries', 1)
   local delay = failure.retry_after_ms or backoff_ms(job)
@@ -143,6 +149,8 @@ end
 ---@param outcome string
 local function account(call, share, job, outcome)
   local trail, runtime_ms = job.trail, call.now > job.since_ms and call.now - job.since_ms or 0
+  share_tasks.count(call, share, job.task, runtime_ms * (job.options.slots or 1), outcome)
+  task_totals.count(share.pool, job.task, outcome)
   if share.policy.submit_rate then
     meter.correct(call, share, job)
   end
@@ -161,7 +169,7 @@ local function account(call, share, job, outcome)
     usage.add(share, usage.wasted_ms, math.max(0, wasted_ms))
     totals.count(share.pool, 'wasted_ms', math.max(0, wasted_ms))
   elseif outcome ~= 'lost' and outcome ~= 'handed_back' and outcome ~= 'throttled' then
-    runtimes.learn(share, job.task, runtime_ms)
+    runtimes.learn(share, runtime_ms)
   end
   if outcome == 'succeeded' then
     totals.slowdown(share.pool, call.now - (job.queued_ms or job.created_ms), runtime_ms)

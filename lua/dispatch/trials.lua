@@ -40,7 +40,7 @@ function trials.blames(call, share, job)
     return false
   elseif not trial or call.now - trial.since_ms >= LENGTH_MS then
     -- With no trial, its last attempt at the task was no failure.
-    local passes = trial and math.min(trial.passes, 1) or share.task == job.task and 1 or 0
+    local passes = trial and math.min(trial.passes, 1) or share.task == job.task and share.runtime_ms >= 0 and 1 or 0
     trial = { since_ms = call.now, passes = passes, failures = 0, on = {} }
   end
   all[job.task], trial.failures = trial, trial.failures + 1

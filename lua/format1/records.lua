@@ -11,6 +11,7 @@ local plans = require('state.plans')
 local pool_layout = require('state.pool_layout')
 local pools = require('state.pools')
 local share_layout = require('state.share_layout')
+local share_tasks = require('books.share_tasks')
 local tables = require('store.tables')
 local tenants = require('state.tenants')
 local totals = require('books.totals')
@@ -106,7 +107,10 @@ function old_records.share(pool, tenant, key, packed)
   share.usage = { struct.unpack('<I4s' .. string.rep('d', counters - 2), packed, at + lane_bytes) }
   share.usage[counters + 1], share.lanes = nil, lane_layout.decode(packed, at, at + lane_bytes)
   share.newcomer, share.is_active, share.counted_cost = values[4] % 2 == 1, values[4] >= 2, share.cost
-  share.score, share.blocked, share.task_runtimes =
+  for task, mean_ms in pairs(notes.runtimes or NONE) do
+    notes.runtimes[task] = share_tasks.entry(mean_ms)
+  end
+  share.score, share.blocked, share.other_tasks =
     share.score < math.huge and share.score or nil, notes.blocked or 0, lazy(notes.runtimes)
   notes.blocked, notes.runtimes = nil, nil
   share.notes = tables.filled(notes) or false

@@ -4,6 +4,7 @@ local account = require('state.account')
 local due = require('queue.due')
 local ends = require('lifecycle.ends')
 local events = require('books.events')
+local failures = require('lifecycle.failures')
 local index = require('books.index')
 local jobs = require('state.jobs')
 local keys = require('store.keys')
@@ -145,6 +146,9 @@ local function enter_final(call, job, share)
       call.listeners.ended_with_webhook(call, job, share)
     end
   end
+  if job.state == 'failed' and not job.trail.is_dismissed then
+    failures.join(call, job)
+  end
   if job.options.is_listed and call.listeners.is_needed(call, job) then
     job.is_needed = true
   else
@@ -154,7 +158,11 @@ local function enter_final(call, job, share)
 end
 
 ---@type Step
-local function leave_final(_, job, share)
+local function leave_final(call, job, share)
+  if job.state == 'failed' then
+    failures.leave(call, job)
+    job.trail.is_dismissed = nil
+  end
   job.finished_ms, job.generation = nil, job.generation + 1
   if job.is_needed then
     job.is_needed = nil
@@ -285,8 +293,9 @@ end
 ---@param code string
 ---@param message string
 ---@param how? 'taken'
-function lifecycle.abandon(call, job, state, code, message, how)
-  jobs.trail(call, job).error = { code = code, message = message }
+---@param type? string the error's, as its handler's language names it
+function lifecycle.abandon(call, job, state, code, message, how, type)
+  jobs.trail(call, job).error = { code = code, type = type, message = message }
   lifecycle.move(call, job, state, nil, how)
 end
 

@@ -19,7 +19,7 @@ function starts.begin(call, share, job, worker, how)
     job.queued_ms = since_ms
   end
   if not trail.offered then
-    usage.started(call, share, call.now - since_ms)
+    usage.started(call, share, job.task, call.now - since_ms)
   end
   if worker.version or job.generation > 1 then
     jobs.set_version(job, worker.version)

@@ -1,6 +1,7 @@
 -- Brings tenants' accounts up to date, as a call commits. Every job that the call changed is weighed as it was read
 -- and as it will be written, so no feature has to count what it does to a job.
 local account = require('state.account')
+local failures = require('lifecycle.failures')
 local gate_layout = require('state.gate_layout')
 local job_layout = require('state.job_layout')
 local jobs = require('state.jobs')
@@ -20,8 +21,8 @@ local JOBS, RESULTS, LOGS, CHECKPOINTS, ERRORS =
 local RECORD_BYTES, KEY_BYTES = 330, 130
 --- What more it needs for a hash with a long value, and for each of its optional fields.
 local LONG_VALUE_BYTES, FIELD_BYTES = 330, 100
---- What it needs for a place on a roster.
-local LISTING_BYTES = 120
+--- What it needs for a place on a roster, and in a group of failures.
+local LISTING_BYTES, GROUPING_BYTES = 120, 200
 
 ---@param length integer that of a payload or a result
 ---@return integer
@@ -72,9 +73,10 @@ end
 ---@return integer logs, integer checkpoints, integer errors
 local function of_trail(extent)
   local log, checkpoint, trail, attempts = extent.log, extent.saved, extent.trail, extent.attempts
+  local history = (attempts > 0 and 2 * KEY_BYTES + attempts or 0) + (extent.group and GROUPING_BYTES or 0)
   return log and 2 * KEY_BYTES + log or 0,
     checkpoint and KEY_BYTES + rounded(checkpoint) or 0,
-    (trail > MAX_INLINE_BYTES and LONG_VALUE_BYTES or 0) + trail + (attempts > 0 and 2 * KEY_BYTES + attempts or 0)
+    (trail > MAX_INLINE_BYTES and LONG_VALUE_BYTES or 0) + trail + history
 end
 
 local NO_TRAIL = { trail = 0, attempts = 0 }
@@ -83,6 +85,9 @@ local NO_TRAIL = { trail = 0, attempts = 0 }
 ---@param job Job
 local function weigh(call, job)
   local was_stored, is_stored = job.unwritten ~= 'all', call.jobs[job.id] == job
+  if job.replaces and is_stored and job.state == 'failed' and not job.trail.group then
+    failures.join(call, job) -- Format 1 had no groups.
+  end
   if job.unwritten or job.stored_payload_bytes or not is_stored then
     local before = was_stored and of_record(job, job.stored_options or job.options, job.stored_payload_bytes) or 0
     add(call, job, JOBS, (is_stored and of_record(job, job.options) or 0) - before)

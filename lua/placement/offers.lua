@@ -95,7 +95,7 @@ function offers.take(call, worker, granted, most)
     if granted.count < most and (not gang or gathered[gang]) then
       local trail, share = jobs.trail(call, job), shares.open(call, job.pool, job.tenant)
       worker.offers[job.id], trail.offered, trail.accepted, job.since_ms = nil, nil, nil, call.now
-      usage.started(call, share, call.now - (job.queued_ms or job.created_ms))
+      usage.started(call, share, job.task, call.now - (job.queued_ms or job.created_ms))
       writes.score(call, keys.leases(call), job.id, share.pool.transient.lease_end)
       ends.list(call, job, true)
       grants.add(call, granted, worker, job, gang)

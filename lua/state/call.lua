@@ -67,6 +67,7 @@ local FORMAT_TEXT = tostring(Call.FORMAT)
 ---@field load integer how much it has read or set going: one for each job, and one for each KiB that a job brought
 ---@field damaged table<string, true> the keys of records that it could not decode
 ---@field ranges table<string, table<string, Range>> by key and stem
+---@field ledgers table<string, Ledger> by key
 ---@field supplies table<string, Supply>
 ---@field stakes table<string, table<string, Stake>> by tenant and quota
 ---@field unsettled_keys table the keys whose lines are to be looked at, each after its tenant: in order, and as a set
@@ -95,6 +96,7 @@ local SELDOM = {
     charges = NONE,
     last_writes = NONE,
     ranges = NONE,
+    ledgers = NONE,
     supplies = NONE,
     stakes = NONE,
     unsettled_keys = NONE,

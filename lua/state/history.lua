@@ -7,7 +7,7 @@ local writes = require('store.writes')
 local history = {}
 
 local MAX_KEPT = 20
---- What an attempt is taken to need besides its error's message.
+--- What an attempt is taken to need besides its worker's name and its error's message.
 local ATTEMPT_BYTES = 100
 
 --- Adds an attempt, and drops the oldest beyond `most`. The job must have a trail, and be saved.
@@ -17,7 +17,7 @@ local ATTEMPT_BYTES = 100
 function history.add(job, attempt, most)
   local trail = job.trail
   local sizes, unwritten = tables.own(trail, 'sizes'), tables.own(job, 'new_attempts')
-  sizes[#sizes + 1] = ATTEMPT_BYTES + (attempt.error and #attempt.error.message or 0)
+  sizes[#sizes + 1] = ATTEMPT_BYTES + #(attempt.worker_name or '') + (attempt.error and #attempt.error.message or 0)
   unwritten[#unwritten + 1] = cmsgpack.pack(attempt)
   trail.failed_on = attempt.outcome ~= 'handed_back' and attempt.worker or nil
   while #sizes > (most or MAX_KEPT) do
@@ -58,6 +58,16 @@ function history.read(call, job)
     end
   end
   return attempts
+end
+
+--- The error that ended a job; or for a live one that of its last attempt, if that failed.
+---@param call Call
+---@param job Job
+---@return JobError|nil
+function history.last_error(call, job)
+  local is_retrying = job.trail.failures and not job.finished_ms
+  local entry = is_retrying and redis.call('LINDEX', keys.attempts(call, job.id), '-1')
+  return job.trail.error or entry and cmsgpack.unpack(entry).error or nil
 end
 
 ---@param call Call

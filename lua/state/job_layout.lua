@@ -27,7 +27,9 @@ job_layout.MAX_INLINE_BYTES = 64
 ---@field unwanted? true its resources are left out of its share's demand
 ---@field stop? 'cancel'|'deadline'|'quarantine'|'drain'|'preempt'|'gang'|'beaten' why its attempt was told to stop
 ---@field stop_ms? integer
----@field error? {code: string, message: string}
+---@field error? JobError
+---@field group? string the group of failures that it is in
+---@field is_dismissed? true it has failed, and been taken out of its group
 ---@field progress? {fraction?: number, message?: string}
 ---@field notes? integer the number of the attempt's last note
 ---@field log_bytes? integer
@@ -62,7 +64,8 @@ job_layout.MAX_INLINE_BYTES = 64
 ---@field is_reviving? true it has been retried, and a chore has yet to retry the children that it waited for
 ---@field step_bytes? integer what its record of steps takes
 
----@alias Extent {trail: integer, attempts: integer, log?: integer, saved?: integer} bytes, by where they are
+--- What a trail takes, by where that is.
+---@alias Extent {trail: integer, attempts: integer, log?: integer, saved?: integer, group?: string}
 
 ---@class Job
 ---@field id string

@@ -32,7 +32,7 @@ local shelf = recent.shelf(512)
 local function extent_of(trail, packed)
   local attempts = history.bytes(trail)
   local saved = trail.step_bytes and trail.step_bytes + (trail.checkpoint_bytes or 0) or trail.checkpoint_bytes
-  return { trail = #packed, attempts = attempts, log = trail.log_bytes, saved = saved }
+  return { trail = #packed, attempts = attempts, log = trail.log_bytes, saved = saved, group = trail.group }
 end
 
 --- A record that is damaged gives nothing, or raises an error.

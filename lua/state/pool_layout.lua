@@ -92,6 +92,7 @@ local WITH_DEFAULTS = { __index = pool_layout.DEFAULTS }
 ---@field counters Lazy its other totals, by name
 ---@field stops Lazy
 ---@field task_runtimes Lazy a moving average for each task
+---@field task_counts Lazy what has yet to be added to its totals for each task
 ---@field packed string|false
 ---@field keys PoolKeys
 ---@field blocked integer its queued jobs that could not start even with slots free
@@ -105,9 +106,9 @@ local WITH_DEFAULTS = { __index = pool_layout.DEFAULTS }
 ---@field transient PoolTransient
 
 local NONE, TAG, pack, filled = tables.NONE, parts.TAG, parts.pack, tables.filled
---- The numbers that a turn changes; then the ready kinds, the settings, the hosts, four lazy parts,
+--- The numbers that a turn changes; then the ready kinds, the settings, the hosts, five lazy parts,
 --- and what only a feature in use gives a pool; then the totals. A time of zero stands for none.
-local LAYOUT = '<I4' .. string.rep('d', 32) .. 'B' .. string.rep('I4c0', 8)
+local LAYOUT = '<I4' .. string.rep('d', 32) .. 'B' .. string.rep('I4c0', 9)
 local TOTALS = 45
 local TOTALS_LAYOUT = '<' .. string.rep('d', TOTALS)
 local WHOLE_LAYOUT = LAYOUT .. TOTALS_LAYOUT
@@ -131,7 +132,8 @@ function pool_layout.decode(name, packed)
   local _, scheduled, queued, running, succeeded, failed, cancelled, slots, workers, clock, epoch, contended, at_ms,
     reclaim_ms, lapse_ms, floors, unlent, lent, holding, held_ms, preemptible, fleet_epoch, planned_ms, preempted_ms,
     kept_bytes, failed_bytes, stale, slot_ms, blocked, surveyed_ms, stint_length, survey_ms, wake_ms, has_idle, ready,
-    settings, packed_hosts, scale, counters, stops, task_runtimes, rare, at = struct.unpack(LAYOUT, packed)
+    settings, packed_hosts, scale, counters, stops, task_runtimes, task_counts, rare, at =
+    struct.unpack(LAYOUT, packed)
   local hosts = parts.shared[packed_hosts]
   local pool = {
     name = name, slots = slots, workers = workers, clock = clock, epoch = epoch, contended = contended, at_ms = at_ms,
@@ -145,7 +147,7 @@ function pool_layout.decode(name, packed)
     worker_slots = hosts.slots, worker_resources = hosts.resources, scale = lazy(scale), counters = lazy(counters),
     stops = lazy(stops), task_runtimes = lazy(task_runtimes), totals = { struct.unpack(TOTALS_LAYOUT, packed, at) },
     task_holds = NONE, failing = NONE, held_slots = NONE, used = NONE, wanted = NONE, bookings = NONE,
-    reservations = NONE,
+    reservations = NONE, task_counts = lazy(task_counts),
     counts = { scheduled = scheduled, queued = queued, running = running, succeeded = succeeded, failed = failed,
       cancelled = cancelled },
   }
@@ -195,14 +197,14 @@ end
 function pool_layout.encode(pool)
   local counts, settings, hosts = pool.counts, pool.packed_settings, pool.packed_hosts
   local ready, scale, counters, rare = pack(pool.ready), close(pool.scale), close(pool.counters), rare_fields(pool)
-  local stops, task_runtimes = close(pool.stops), close(pool.task_runtimes)
+  local stops, task_runtimes, task_counts = close(pool.stops), close(pool.task_runtimes), close(pool.task_counts)
   return struct.pack(WHOLE_LAYOUT, TAG, counts.scheduled, counts.queued, counts.running, counts.succeeded,
     counts.failed, counts.cancelled, pool.slots, pool.workers, pool.clock, pool.epoch, pool.contended, pool.at_ms,
     pool.reclaim_ms, pool.lapse_ms, pool.floors, pool.unlent, pool.lent, pool.holding, pool.held_ms, pool.preemptible,
     pool.fleet_epoch, pool.planned_ms, pool.preempted_ms, pool.kept_bytes, pool.failed_bytes, pool.stale,
     pool.slot_ms, pool.blocked, pool.surveyed_ms, pool.stint_length, pool.survey_ms or 0, pool.wake_ms or 0,
     pool.has_idle and 1 or 0, #ready, ready, #settings, settings, #hosts, hosts, #scale, scale, #counters, counters,
-    #stops, stops, #task_runtimes, task_runtimes, #rare, rare, unpack(pool.totals))
+    #stops, stops, #task_runtimes, task_runtimes, #task_counts, task_counts, #rare, rare, unpack(pool.totals))
 end
 
 --- A pool with nothing in it: every number is zero, and every part is empty.
@@ -210,7 +212,7 @@ end
 ---@param now_ms integer
 ---@return Pool
 function pool_layout.blank(name, now_ms)
-  local pool = pool_layout.decode(name, string.rep('\0', 4 + 32 * 8 + 1 + 8 * 4 + TOTALS * 8))
+  local pool = pool_layout.decode(name, string.rep('\0', 4 + 32 * 8 + 1 + 9 * 4 + TOTALS * 8))
   pool.at_ms, pool.surveyed_ms, pool.stint_length = now_ms, now_ms, 1
   pool.scale = lazy(pack({ desired = 0, changed_ms = 0 }))
   return pool

@@ -46,8 +46,12 @@ local share_layout = {}
 ---@field cost integer the cost of its live jobs
 ---@field counted_cost integer the part of `cost` that its plan and the cell have counted
 ---@field task string that of its last attempt to end
----@field runtime_ms number that task's mean runtime
----@field task_runtimes Lazy those of its other tasks
+---@field runtime_ms number that task's mean runtime, or -1
+---@field task_ms integer these four are its usage today
+---@field task_starts integer
+---@field task_succeeded integer
+---@field task_failed integer
+---@field other_tasks Lazy the same five for each of a few others
 ---@field blocked integer what it adds to the pool's `blocked`
 ---@field is_sole boolean its tenant is known to have no other share, and nothing reserved
 ---@field is_active boolean it is among those that the survey visits
@@ -70,7 +74,7 @@ local share_layout = {}
 
 --- Then come its lanes and its usage row: the last two fields count the row's values and the lanes'
 --- bytes. An infinite score stands for none.
-local LAYOUT = '<I4I4c0I4c0I4c0sBddI4dddd' .. string.rep('i4', 8) .. 'ddsddddd' .. string.rep('d', 13) .. 'BI4'
+local LAYOUT = '<I4I4c0I4c0I4c0sBddI4dddd' .. string.rep('i4', 8) .. 'ddsddddd' .. string.rep('d', 14) .. 'I4I4I4BI4'
 local struct_pack, struct_unpack, NO_SCORE, TAG = struct.pack, struct.unpack, math.huge, parts.TAG
 
 --- A usage row, and a whole share, by the row's length. Packing a share in parts would copy and hash it twice.
@@ -82,7 +86,8 @@ end
 
 -- stylua: ignore
 share_layout.BLANK = struct_pack(WHOLE_LAYOUTS[2], TAG, 0, '', 0, '', 0, '', 'idle', 1, 0, 1, 0, 0, 0, 0, NO_SCORE,
-  0, 0, 0, 0, 0, 0, 0, 0, 0, 0, '', -1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, '', 0, '')
+  0, 0, 0, 0, 0, 0, 0, 0, 0, 0, '', -1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+  0, 0, 0, 0, 2, 0, '', 0, '')
 
 ---@param pool Pool
 ---@param tenant string
@@ -91,10 +96,10 @@ share_layout.BLANK = struct_pack(WHOLE_LAYOUTS[2], TAG, 0, '', 0, '', 0, '', 'id
 ---@return Share
 -- stylua: ignore
 function share_layout.decode(pool, tenant, key, packed)
-  local _, terms, notes, task_runtimes, standing, flags, clock, weight, epoch, contended, pool_clock, at_ms, score,
+  local _, terms, notes, other_tasks, standing, flags, clock, weight, epoch, contended, pool_clock, at_ms, score,
     scheduled, queued, running, succeeded, failed, cancelled, blocked, gated, bytes, cost, task, runtime_ms, used_ms,
-    waited_ms, won_ms, starved_ms, s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, s12, s13, counters, lane_bytes,
-    at = struct_unpack(LAYOUT, packed)
+    waited_ms, won_ms, starved_ms, s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, s12, s13, task_ms, task_starts,
+    task_succeeded, task_failed, counters, lane_bytes, at = struct_unpack(LAYOUT, packed)
   local row = { struct_unpack(ROW_LAYOUTS[counters], packed, at + lane_bytes) }
   row[counters + 1] = nil
   return {
@@ -104,9 +109,10 @@ function share_layout.decode(pool, tenant, key, packed)
     succeeded = succeeded, failed = failed, cancelled = cancelled, bytes = bytes, cost = cost, counted_cost = cost,
     wide = 0, bonus = 0, key = key, picked = 0, usage = row, notes = notes ~= '' and cmsgpack.unpack(notes),
     lanes = lane_layout.decode(packed, at, at + lane_bytes), task = task, runtime_ms = runtime_ms, blocked = blocked,
-    task_runtimes = parts.lazy(task_runtimes), packed = false, gated = gated,
+    other_tasks = parts.lazy(other_tasks), packed = false, gated = gated,
     stored = { s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, s12, s13 },
     is_active = flags % 4 >= 2, is_sole = flags >= 4, used_ms = used_ms,
+    task_ms = task_ms, task_starts = task_starts, task_succeeded = task_succeeded, task_failed = task_failed,
     waited_ms = waited_ms, won_ms = won_ms, starved_ms = starved_ms,
   }
 end
@@ -117,18 +123,19 @@ end
 function share_layout.encode(share)
   local terms, row, packed_lanes = share.terms, share.usage, lane_layout.encode(share.lanes)
   local flags = (share.newcomer and 1 or 0) + (share.is_active and 2 or 0) + (share.is_sole and 4 or 0)
-  local notes, task_runtimes = share.notes and parts.pack(share.notes) or '', parts.close(share.task_runtimes)
+  local notes, other_tasks = share.notes and parts.pack(share.notes) or '', parts.close(share.other_tasks)
   local s = share.stored
   share.wide, share.bonus, share.notes = 0, 0, notes ~= '' and share.notes
   if share.short or share.claimants or share.closed_rows then
     share.short, share.claimants, share.closed_rows = nil, nil, nil
   end
-  return struct_pack(WHOLE_LAYOUTS[#row], TAG, #terms, terms, #notes, notes, #task_runtimes, task_runtimes,
+  return struct_pack(WHOLE_LAYOUTS[#row], TAG, #terms, terms, #notes, notes, #other_tasks, other_tasks,
     share.standing, flags, share.clock, share.weight, share.epoch, share.contended, share.pool_clock, share.at_ms,
     share.score or NO_SCORE, share.scheduled, share.queued, share.running, share.succeeded, share.failed,
     share.cancelled, share.blocked, share.gated, share.bytes, share.cost, share.task, share.runtime_ms, share.used_ms,
     share.waited_ms, share.won_ms, share.starved_ms, s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10], s[11],
-    s[12], s[13], #row, #packed_lanes, packed_lanes, unpack(row))
+    s[12], s[13], share.task_ms, share.task_starts, share.task_succeeded, share.task_failed, #row, #packed_lanes,
+    packed_lanes, unpack(row))
 end
 
 return share_layout

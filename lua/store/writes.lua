@@ -41,6 +41,15 @@ function writes.set(call, key, value)
   tables.own(call, 'values')[key] = value
 end
 
+--- Takes back the call's deletion of a key, if it has made one.
+---@param call Pending
+---@param key string
+function writes.spare(call, key)
+  if call.values[key] == false then
+    call.values[key] = nil
+  end
+end
+
 --- Scores a member of a sorted set, or with `false` removes it. The last word stands.
 ---@param call Pending
 ---@param key string

@@ -1,5 +1,6 @@
 -- Deleting a tenant that has no jobs left, after a purge or a move. Its usage stays.
 local due = require('queue.due')
+local failures = require('lifecycle.failures')
 local idempotency = require('admission.idempotency')
 local kept_lines = require('tenancy.kept_lines')
 local keys = require('store.keys')
@@ -17,6 +18,9 @@ return function(call, tenant)
     usage.close_row(call, share)
     kept_lines.drop(call, share)
     share.deleted = true
+  end
+  for id in pairs(failures.ledger(call, name):all()) do -- Left by damage.
+    failures.recount(call, id, name, 0)
   end
   for _, key in ipairs({ keys.idempotency, keys.jobs_of_tenant, keys.rejected_of, keys.webhooks, keys.profiles }) do
     writes.set(call, key(call, name), false)

@@ -2,6 +2,7 @@
 -- `doctor` asks for one, and upkeep takes one by itself now and then and repairs what it finds.
 local Call = require('state.call')
 local audit = require('books.audit')
+local census_failures = require('upkeep.census_failures')
 local census_gates = require('upkeep.census_gates')
 local census_workers = require('upkeep.census_workers')
 local counters = require('upkeep.census_counters')
@@ -51,7 +52,8 @@ local PHASES = {
   quotas = { run = census_gates.quotas, next = 'batches' },
   batches = { run = counters.batches, next = 'parents' },
   parents = { run = job_phases.parents, next = 'schedules' },
-  schedules = { run = ticks.check, next = 'damage' },
+  schedules = { run = ticks.check, next = 'failures' },
+  failures = { run = census_failures.groups, next = 'damage' },
   damage = { run = counters.damage },
 }
 

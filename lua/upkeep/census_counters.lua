@@ -1,6 +1,7 @@
 -- The phases of a census that compare the store's counters with its tallies.
 local account = require('state.account')
 local batches = require('state.batches')
+local census_failures = require('upkeep.census_failures')
 local census_workers = require('upkeep.census_workers')
 local findings = require('upkeep.findings')
 local jobs = require('state.jobs')
@@ -18,7 +19,7 @@ local writes = require('store.writes')
 
 local phases = {}
 
-local STEP, MAX_SHARES = 32, 128
+local STEP, MAX_SHARES, MAX_FAILURES = 32, 128, 256
 local SHARE_COUNTERS = { 'bytes', 'cost', 'gated', unpack(jobs.STATES) }
 local OF_JOBS = { kept_bytes = account.KEPT, failed_bytes = account.FAILED }
 for kind = account.JOBS, account.ERRORS do
@@ -79,10 +80,12 @@ end
 ---@type Phase
 function phases.tenants(call, cursor)
   local names, last = pages.names(keys.tenants(call), cursor, call.cell.census.step or STEP)
+  local failures = 0
   for i, name in ipairs(names) do
-    if #call.shares >= MAX_SHARES then
+    if #call.shares >= MAX_SHARES or failures >= MAX_FAILURES then
       return names[i - 1]
     end
+    failures = failures + census_failures.check_tenant(call, name)
     for _, share in ipairs(shares.of(call, tenants.get(call, name) or { pools = {} })) do
       findings.compare(call, tally.scope(share), share, SHARE_COUNTERS)
       share.counted_cost = share.cost

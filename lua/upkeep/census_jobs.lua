@@ -1,5 +1,6 @@
 -- The phases of a census that go through the jobs.
 local batches = require('state.batches')
+local census_failures = require('upkeep.census_failures')
 local census_gates = require('upkeep.census_gates')
 local due = require('queue.due')
 local ends = require('lifecycle.ends')
@@ -91,6 +92,9 @@ local function check_places(call, job)
   end
   if job.gate then
     census_gates.check_job(call, job)
+  end
+  if state == 'failed' then
+    census_failures.check_job(call, job)
   end
   if index.STATES[state] then
     expect_member(call, job, 'the index of ' .. state .. ' jobs', keys.jobs_in_state(call, state), job.seq)

@@ -17,6 +17,7 @@ local splits = require('batching.splits')
 local standing = require('queue.standing')
 local tables = require('store.tables')
 local tenants = require('state.tenants')
+local workers = require('state.workers')
 
 local job_view = {}
 
@@ -128,6 +129,7 @@ function job_view.job(call, job, with_data)
     attempts[#attempts + 1] = {
       number = (trail.ended or 0) + 1,
       worker = job.worker,
+      worker_name = (workers.get(call, job.worker) or tables.NONE).name,
       version = jobs.version(job),
       started_at = job.since_ms,
       finished_at = job.finished_ms,
@@ -149,6 +151,7 @@ function job_view.job(call, job, with_data)
     payload = with_data and jobs.text(call, job, 'payload') or nil,
     result = with_data and job.state == 'succeeded' and jobs.text(call, job, 'result') or nil,
     error = trail.error,
+    failure = trail.group,
     progress = trail.progress,
     cancel_requested = trail.stop == 'cancel' and job.state == 'running',
     stuck = trail.stuck or false,

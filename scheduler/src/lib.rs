@@ -49,10 +49,11 @@ pub use store::Store;
 /// What Evenhand's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::commands::activity::{Histogram, Totals};
+    pub use crate::commands::activity::{Histogram, TaskTotals, Totals};
     pub use crate::commands::batch::BatchUpload;
     pub use crate::commands::cell::MoveStep;
     pub use crate::commands::census::CensusStep;
+    pub use crate::commands::failure::NewError;
     pub use crate::commands::grant::{Grant, GrantOptions, Handed};
     pub use crate::commands::orders::{Order, Orders};
     pub use crate::commands::results::{Kin, Step};

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use evenhand_scheduler::{ApiKey, Role};
+use evenhand_scheduler::{ApiKey, NewKey, Role};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::client::Client;
 use super::limit::Limit;
@@ -31,6 +31,9 @@ pub enum KeyCommand {
         /// A label, which the audit trail shows
         #[arg(long, help_heading = EXPLICIT)]
         name: Option<String>,
+        /// For the role `operator`: let it see errors' messages and tracebacks, which can quote a payload
+        #[arg(long, help_heading = EXPLICIT)]
+        error_messages: bool,
         #[command(flatten)]
         why: Why,
     },
@@ -66,12 +69,11 @@ const AUDIT_COLUMNS: &[Column] = &[
 
 pub async fn run_key(client: &Client, command: KeyCommand) -> Result<()> {
     match command {
-        KeyCommand::Create { role, tenant, pool, name, why } => {
+        KeyCommand::Create { role, tenant, pool, name, error_messages, why } => {
             let request = client.post(&["keys"]).param("reason", why.reason);
-            let reply = request
-                .body(&json!({"role": role, "tenant": tenant, "pool": pool, "name": name}))
-                .send()
-                .await?;
+            let mut key = NewKey::new(role);
+            (key.tenant, key.pool, key.name, key.error_messages) = (tenant, pool, name, error_messages);
+            let reply = request.body(&key).send().await?;
             client.print(&reply, |key: Value| {
                 eprintln!("Made key {}. Its token is shown this once:", inline(&key["id"]));
                 inline(&key["token"])

@@ -8,7 +8,9 @@ use evenhand_scheduler::{Batch, NewBatch, State};
 
 use super::client::{Client, Reply};
 use super::limit::Limit;
+use super::watch;
 use crate::files;
+use crate::flag_values::word;
 use crate::output::{Column, progress_bar};
 
 #[derive(Subcommand)]
@@ -37,6 +39,9 @@ pub enum Command {
         /// Only this tenant's
         #[arg(long)]
         tenant: Option<String>,
+        /// scheduled, queued, running, succeeded, failed or cancelled
+        #[arg(long, value_parser = word::<State>)]
+        state: Option<State>,
         #[command(flatten)]
         limit: Limit,
     },
@@ -47,6 +52,8 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
     },
+    /// Print a URL through which a browser follows a batch, with no API key
+    Watch(watch::Flags),
     /// List the results of one stage, in order
     Results {
         id: String,
@@ -106,8 +113,13 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
             ensure!(batch.state == State::Succeeded, "batch {} ended as {}", batch.id, batch.state);
             Ok(())
         }
-        Command::List { tenant, limit } => {
-            client.get(&["batches"]).param("tenant", tenant).list(limit.get(), "batches", COLUMNS).await
+        Command::List { tenant, state, limit } => {
+            client
+                .get(&["batches"])
+                .param("tenant", tenant)
+                .param("state", state)
+                .list(limit.get(), "batches", COLUMNS)
+                .await
         }
         Command::Show { id, wait: true } => client.show(&follow(client, &id).await?),
         Command::Show { id, .. } => client.show(&client.get(&["batches", &id]).send().await?),
@@ -125,6 +137,7 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
                 .list(limit.get(), "results", &columns)
                 .await
         }
+        Command::Watch(flags) => watch::run(client, "batches", flags).await,
         Command::Retry { id } => client.show(&client.post(&["batches", &id, "retry"]).send().await?),
         Command::Cancel { id } => client.show(&client.post(&["batches", &id, "cancel"]).send().await?),
     }

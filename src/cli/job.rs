@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use evenhand_scheduler::internal::span;
-use evenhand_scheduler::{Cancelled, Job, Logs, Retried, State};
+use evenhand_scheduler::{Cancelled, Job, Logs, Retried, State, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::Client;
 use super::limit::Limit;
-use crate::flag_values::word;
+use super::watch;
+use crate::flag_values::{past_moment, word};
 use crate::output::{self, Column, printable, say};
 use crate::programs::variables::{EXPLICIT, KEYS};
 
@@ -37,6 +38,8 @@ pub enum Command {
     },
     /// Say what a job is waiting for
     Why { id: String },
+    /// Print a URL through which a browser follows a job, with no API key
+    Watch(watch::Flags),
     /// Print a job's log
     Logs {
         id: String,
@@ -45,8 +48,11 @@ pub enum Command {
         follow: bool,
     },
     /// Cancel jobs: by id, or with --all those that match a filter
+    ///
+    /// With --failure, it cancels the jobs that wait to be tried again after that error, and takes the failed ones out
+    /// of the group. They stay failed.
     Cancel {
-        #[arg(value_name = "ID", required_unless_present = "all")]
+        #[arg(value_name = "ID", required_unless_present_any = ["all", "failure"])]
         ids: Vec<String>,
         #[command(flatten)]
         filter: Filter,
@@ -89,6 +95,18 @@ pub struct Filter {
     /// Only those that take turns at this key
     #[arg(long, help_heading = KEYS)]
     key: Option<String>,
+    /// Only those in this group of `evenhand failures`
+    #[arg(long, value_name = "ID", help_heading = EXPLICIT)]
+    failure: Option<String>,
+    /// Only those with this error, such as timed_out
+    #[arg(long, value_name = "CODE")]
+    error_code: Option<String>,
+    /// Only those that ended since then, or are live and were made since: a time, or a length such as 2h
+    #[arg(long, value_name = "WHEN", value_parser = past_moment)]
+    since: Option<Timestamp>,
+    /// The same, for those before then
+    #[arg(long, value_name = "WHEN", value_parser = past_moment)]
+    until: Option<Timestamp>,
     /// Only running jobs that seem to get nowhere
     #[arg(long)]
     stuck: bool,
@@ -114,6 +132,7 @@ fn describe(job: Job) -> String {
     let columns = [
         ("ATTEMPT", "/number"),
         ("WORKER", "/worker"),
+        ("NAME", "/worker_name"),
         ("STARTED", "/started_at"),
         ("FINISHED", "/finished_at"),
         ("OUTCOME", "/outcome"),
@@ -202,14 +221,18 @@ async fn cancel_matching(client: &Client, filter: &Filter) -> Result<()> {
     let (mut total, mut body) = (Cancelled::default(), json!(filter));
     loop {
         let step: Cancelled = client.post(&["jobs", "cancel"]).body(&body).send().await?.parse()?;
-        total.cancelled += step.cancelled;
+        (total.cancelled, total.dismissed) =
+            (total.cancelled + step.cancelled, total.dismissed + step.dismissed);
         let Some(cursor) = step.next_cursor else { break };
         body["cursor"] = Value::String(cursor);
     }
-    say(&if client.json {
-        json!(total).to_string()
-    } else {
-        format!("Cancelled {} job(s).", total.cancelled)
+    say(&match total.dismissed {
+        _ if client.json => json!(total).to_string(),
+        0 => format!("Cancelled {} job(s).", total.cancelled),
+        dismissed => format!(
+            "Cancelled {} job(s), and took {dismissed} failed job(s) out of the group.",
+            total.cancelled
+        ),
     })
 }
 
@@ -233,6 +256,10 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
             request
                 .param("parent", filter.parent)
                 .param("key", filter.key)
+                .param("failure", filter.failure)
+                .param("error_code", filter.error_code)
+                .param("since", filter.since)
+                .param("until", filter.until)
                 .param("stuck", filter.stuck.then_some(true))
                 .param("idempotency_key", idempotency_key)
                 .list(limit.get(), "such jobs", COLUMNS)
@@ -242,7 +269,8 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Show { id, .. } => client.print(&client.get(&["jobs", &id]).send().await?, describe),
         Command::Why { id } => client.print(&client.get(&["jobs", &id]).send().await?, |job| explain(&job)),
         Command::Logs { id, follow } => print_logs(client, &id, follow).await,
-        Command::Cancel { filter, all: true, .. } => cancel_matching(client, &filter).await,
+        Command::Watch(flags) => watch::run(client, "jobs", flags).await,
+        Command::Cancel { ids, filter, .. } if ids.is_empty() => cancel_matching(client, &filter).await,
         Command::Cancel { ids, .. } => act_on_each(client, &ids, "cancel").await,
         Command::Retry { ids, .. } if !ids.is_empty() => act_on_each(client, &ids, "retry").await,
         Command::Retry { filter, all, .. } if all || filter != Filter::default() => {

@@ -8,6 +8,7 @@ mod client;
 mod demo;
 mod dev;
 mod doctor;
+mod failures;
 mod fleet;
 mod job;
 mod limit;
@@ -22,6 +23,7 @@ mod tenant;
 mod top;
 mod upgrade;
 mod usage;
+mod watch;
 mod worker;
 
 use anyhow::Result;
@@ -59,6 +61,8 @@ enum Command {
     /// Follow, cancel and retry jobs
     #[command(subcommand)]
     Job(job::Command),
+    /// List failed jobs by cause, or show one cause with a traceback
+    Failures(failures::Flags),
     /// Submit, follow and cancel batches
     #[command(subcommand)]
     Batch(batch::Command),
@@ -89,7 +93,7 @@ enum Command {
     Key(access::KeyCommand),
     /// Make the settings match a TOML file
     Apply(apply::Flags),
-    /// Report usage by tenant, plan or day
+    /// Report usage by tenant, plan, day or task
     Usage(usage::Flags),
     /// Show who changed what, newest first
     Audit(access::AuditFlags),
@@ -113,6 +117,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         Command::Dev(command) => dev::run(command).await,
         Command::Submit(command) => submit::run(&client()?, command).await,
         Command::Job(command) => job::run(&client()?, command).await,
+        Command::Failures(command) => failures::run(&client()?, command).await,
         Command::Batch(command) => batch::run(&client()?, command).await,
         Command::Schedule(command) => schedule::run(&client()?, command).await,
         Command::Tenant(command) => tenant::run(&client()?, command).await,

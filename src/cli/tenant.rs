@@ -4,14 +4,14 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use evenhand_scheduler::{Settings, Tenant};
+use evenhand_scheduler::{Page, Settings, Tenant};
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::Client;
 use super::limit::Limit;
 use super::setting_flags::{SettingFlags, Why};
-use crate::output::{Column, printable};
+use crate::output::{self, Column, printable};
 use crate::programs::variables::EXPLICIT;
 
 #[derive(Subcommand)]
@@ -26,6 +26,8 @@ pub enum Command {
     },
     /// Show a tenant: its status, its limits, and how much of them it uses
     Show { name: String },
+    /// Say what a tenant's jobs are waiting for
+    Why { name: String },
     /// Make a tenant, or change its own settings
     Set {
         name: String,
@@ -100,6 +102,9 @@ const TENANT_COLUMNS: &[Column] = &[
     ("FAILED", "/counts/failed"),
 ];
 
+const WAITING_COLUMNS: &[Column] =
+    &[("JOBS", "/jobs"), ("TASK", "/task"), ("REASON", "/waiting/reason"), ("DETAIL", "/waiting/detail")];
+
 const PLAN_COLUMNS: &[Column] = &[
     ("PLAN", "/name"),
     ("WEIGHT", "/weight"),
@@ -138,6 +143,12 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
                 .await;
         }
         Command::Show { name } => return client.show(&client.get(&["tenants", &name]).send().await?),
+        Command::Why { name } => {
+            let reply = client.get(&["tenants", &name, "waiting"]).send().await?;
+            return client.print(&reply, |page: Page<Value>| {
+                output::rows(&page.items, "waiting jobs", WAITING_COLUMNS)
+            });
+        }
         Command::Set { name, settings } => return settings.send(client, &["tenants", &name], None).await,
         Command::Quarantine { name, reason, stop_running } => client
             .post(&["tenants", &name, "quarantine"])

@@ -23,7 +23,7 @@ pub struct Flags {
     #[arg(long, value_name = "DAY")]
     to: Option<String>,
     /// What each row is for
-    #[arg(long, default_value = "tenant", value_parser = ["tenant", "plan", "day"])]
+    #[arg(long, default_value = "tenant", value_parser = ["tenant", "plan", "day", "task"])]
     group: String,
     /// Print CSV, with every column
     #[arg(long)]
@@ -44,6 +44,16 @@ const COLUMNS: &[Column] = &[
     ("STORED BYTES", "/stored"),
 ];
 
+const TASK_COLUMNS: &[Column] = &[
+    ("TENANT", "/tenant"),
+    ("PLAN", "/plan"),
+    ("TASK", "/task"),
+    ("SLOT SECONDS", "/slot_seconds"),
+    ("ATTEMPTS", "/starts"),
+    ("SUCCEEDED", "/succeeded"),
+    ("FAILED", "/failed_attempts"),
+];
+
 pub async fn run(client: &Client, flags: Flags) -> Result<()> {
     let request = client.get(&["usage"]).param("tenant", flags.tenant).param("plan", flags.plan);
     let request = request.param("from", flags.from).param("to", flags.to).param("group", Some(&flags.group));
@@ -51,12 +61,16 @@ pub async fn run(client: &Client, flags: Flags) -> Result<()> {
     if flags.csv {
         return say(reply.0.trim_end());
     }
-    let first_column = ["day", "tenant", "plan"].iter().position(|group| *group == flags.group).unwrap_or(0);
+    let first_column = ["day", "tenant", "plan"].iter().position(|group| *group == flags.group);
     client.print(&reply, |mut page: Page<Value>| {
         for row in &mut page.items {
             let kinds = row["stored_bytes"].as_object().into_iter().flatten();
             row["stored"] = kinds.filter_map(|(_, bytes)| bytes.as_u64()).sum::<u64>().into();
         }
-        output::rows(&page.items, "records of usage", &COLUMNS[first_column..])
+        output::rows(
+            &page.items,
+            "records of usage",
+            first_column.map_or(TASK_COLUMNS, |first| &COLUMNS[first..]),
+        )
     })
 }

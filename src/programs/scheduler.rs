@@ -41,6 +41,12 @@ pub struct HttpFlags {
     /// The path at which a proxy shows it, such as /queue
     #[arg(long, value_name = "PATH")]
     base_path: Option<String>,
+    /// Where browsers reach it, for watch URLs [default: the address that asked for the URL]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<String>,
+    /// Lets pages of this origin, such as https://app.example.com, use watch URLs and the API. Give it once for each
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    cors_origin: Vec<String>,
 }
 
 impl HttpFlags {
@@ -51,6 +57,7 @@ impl HttpFlags {
             .with_context(|| format!("cannot listen on {}", self.listen))?;
         let url = format!("http://{}", listener.local_addr()?);
         let server = Server::new(listener, cells, self.admin_token.as_deref())?;
+        let server = server.public_url(self.public_url.as_deref())?.cors_origins(&self.cors_origin)?;
         Ok((server.base_path(self.base_path.as_deref().unwrap_or_default())?, url))
     }
 }

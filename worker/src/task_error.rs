@@ -47,6 +47,7 @@ impl fmt::Display for TaskError {
 
 impl<E: std::error::Error> From<E> for TaskError {
     fn from(error: E) -> Self {
-        Self::retry(error)
+        let name = std::any::type_name::<E>().split('<').next();
+        Self(Self::retry(error).0.of_type(name))
     }
 }

@@ -52,7 +52,7 @@ pub(super) async fn page(
         } @else {
             (table("Changes", &["When", "Who~", "What", "Change", "Why~"], page.items.iter().map(row)))
         }
-        (next_page(&visitor, page.next_cursor.as_deref()))
+        (visitor.next_page(page.next_cursor.as_deref()))
     };
     Ok(visitor.page("Audit trail", main))
 }

@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Redirect;
-use evenhand_scheduler::{Batch, JobFilter, Paging, Scope};
+use evenhand_scheduler::{self as model, Batch, JobFilter, Paging, Scope};
 use maud::html;
 use serde::Deserialize;
 
@@ -19,6 +19,7 @@ use crate::problem::Answer;
 #[derive(Deserialize)]
 pub(super) struct Query {
     tenant: Option<String>,
+    state: Option<model::State>,
     cursor: Option<String>,
 }
 
@@ -29,7 +30,7 @@ pub(super) async fn list(
     Params(query): Params<Query>,
 ) -> View {
     let scope = caller.tenant(query.tenant.clone())?.map_or_else(Scope::all, Scope::tenant);
-    let page = app.cells.batches(&scope, &Paging::new(PAGE_ROWS, query.cursor)).await?;
+    let page = app.cells.batches_in(&scope, query.state, &Paging::new(PAGE_ROWS, query.cursor)).await?;
     let row = |batch: &Batch| {
         vec![
             id_link("batches", batch.id),
@@ -43,17 +44,21 @@ pub(super) async fn list(
     };
     let main = html! {
         h1 { "Batches" }
-        @if visitor.identity.tenant.is_none() {
-            form.filters role="search" { label { "Tenant" input name="tenant" value=[&query.tenant]; } button { "Find" } }
+        form.filters role="search" {
+            @if visitor.identity.tenant.is_none() { label { "Tenant" input name="tenant" value=[&query.tenant]; } }
+            (state_field(query.state))
+            button { "Find" }
         }
         #live {
             (missing_cells(&page))
-            @if page.items.is_empty() {
+            @if page.items.is_empty() && query.state.is_some() {
+                (empty("None of the batches searched is in that state.", html! { a href="/batches" { "Clear the filters" } }))
+            } @else if page.items.is_empty() {
                 (empty("There are no batches.", html! { "Submit many jobs as one with " code { "evenhand batch submit" } "." }))
             } @else {
                 (table("Batches", &["Batch", "Tenant", "State~", "Progress", "#Ended~", "#Failed~", "Created~"], page.items.iter().map(row)))
             }
-            (next_page(&visitor, page.next_cursor.as_deref()))
+            (visitor.next_page(page.next_cursor.as_deref()))
         }
     };
     Ok(visitor.page("Batches", main))

@@ -28,7 +28,12 @@ fn standing(job: &Job) -> Markup {
                 @else if let Some(at) = waiting.until { " That ends " (when(at.max(now()))) "." }
             } (badge(&waiting.reason)) }
         }
-        @if let Some(error) = &job.error { p.notice.bad { span { strong { (error.code) ": " } (error.message) } } }
+        @if let Some(error) = &job.error {
+            p.notice.bad {
+                span { strong { (error.code) ": " } @if error.r#type.is_some() { (error_line(error)) } @else { (error.message) } }
+                @if let Some(id) = &job.failure { a href={ "/failures/" (id) } { "See the jobs that failed like it" } }
+            }
+        }
         @if job.cancel_requested { p.notice.mild { "It has been told to stop, and keeps its slot until it has." } }
         @else if job.stuck { p.notice.bad { "It is silent, and has run far longer than its task usually does." } }
         @if let Some(progress) = job.progress.as_ref().filter(|_| !job.state.is_final()) {
@@ -54,7 +59,7 @@ fn timeline(job: &Job) -> Markup {
             badge(&outcome),
             text(span(start.as_millis() - from_ms)),
             text(span(finish.as_millis() - start.as_millis())),
-            html! { span.id { (attempt.worker) } @if let Some(version) = &attempt.version { .quiet { (version) } } },
+            html! { @match &attempt.worker_name { Some(name) => span.name title=(attempt.worker) { (name) }, None => span.id { (attempt.worker) } } @if let Some(version) = &attempt.version { .quiet { (version) } } },
             html! { @if let Some(error) = &attempt.error { span.clipped title=(error.message) { (error.message) } } },
         ]
     };

@@ -42,7 +42,7 @@ pub(super) async fn act(
 ) -> Answer<Redirect> {
     let (cells, scope, is_retry) =
         (&app.cells, caller.scope(), form.get("action").as_deref() == Some("retry"));
-    let (mut done, mut refused, mut cursor) = (0, 0, None);
+    let (mut done, mut refused, mut dismissed, mut cursor) = (0, 0, 0, None);
     for id in form.all("id") {
         let id = id.parse()?;
         match if is_retry { cells.retry(&scope, id).await } else { cells.cancel(&scope, id).await.map(drop) }
@@ -61,6 +61,7 @@ pub(super) async fn act(
                 (step.retried, step.refused, step.next_cursor)
             } else {
                 let step = cells.cancel_matching(&scope, &filter, cursor).await?;
+                dismissed += step.dismissed;
                 (step.cancelled, 0, step.next_cursor)
             };
             (done, refused, cursor) = (done + step.0, refused + step.1, step.2);
@@ -70,5 +71,5 @@ pub(super) async fn act(
         }
     }
     let action = if is_retry { "retry" } else { "cancel" };
-    Ok(form.back(&format!("{action}.{done}.{refused}.{}", u8::from(cursor.is_some()))))
+    Ok(form.back(&format!("{action}.{done}.{refused}.{}.{dismissed}", u8::from(cursor.is_some()))))
 }

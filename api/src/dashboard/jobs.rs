@@ -6,7 +6,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use evenhand_scheduler::internal::span;
-use evenhand_scheduler::{self as model, Id, Job, JobFilter, Page, Paging};
+use evenhand_scheduler::{self as model, Id, Job, JobFilter, Page, Paging, Refusal, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -20,7 +20,6 @@ use crate::problem::Answer;
 
 /// A search that has not filled its page by then shows what it has, and offers to go on.
 const SEARCH_TIME: Duration = Duration::from_millis(80);
-const STATES: [&str; 6] = ["scheduled", "queued", "running", "succeeded", "failed", "cancelled"];
 
 #[derive(Deserialize)]
 pub(super) struct Query {
@@ -32,7 +31,17 @@ pub(super) struct Query {
     batch: Option<Id>,
     parent: Option<Id>,
     key: Option<String>,
+    failure: Option<String>,
+    error_code: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
     pub cursor: Option<String>,
+}
+
+/// A time as the API has it, or as a browser's field does, in UTC.
+fn moment(field: &str, text: &Option<String>) -> Result<Option<Timestamp>, Refusal> {
+    let read = |text: &str| text.parse().or_else(|_| format!("{text}Z").parse());
+    text.as_deref().map(read).transpose().map_err(|_| Refusal::invalid(field, "must be a date and a time"))
 }
 
 impl Query {
@@ -43,6 +52,8 @@ impl Query {
             (caller.tenant(trimmed(&self.tenant))?, self.state, self.batch);
         (filter.task, filter.pool) = (trimmed(&self.task), trimmed(&self.pool));
         (filter.parent, filter.key) = (self.parent, self.key.clone());
+        (filter.failure, filter.error_code) = (trimmed(&self.failure), trimmed(&self.error_code));
+        (filter.since, filter.until) = (moment("since", &self.since)?, moment("until", &self.until)?);
         Ok(filter)
     }
 
@@ -53,6 +64,10 @@ impl Query {
             label { "Task" input name="task" value=[&self.task]; }
             label { "Pool" input name="pool" value=[&self.pool]; }
             label { "Key" input name="key" value=[&self.key]; }
+            label { "Error code" input name="error_code" value=[&self.error_code]; }
+            label.time { "Since, UTC" input type="datetime-local" name="since" value=[&self.since]; }
+            label.time { "Until, UTC" input type="datetime-local" name="until" value=[&self.until]; }
+            @if let Some(failure) = &self.failure { label { "Group of failures" input name="failure" value=(failure); } }
             @if let Some(parent) = self.parent { label { "Parent" input name="parent" value=(parent); } }
             @if let Some(batch) = self.batch { label { "Batch" input name="batch" value=(batch); } }
         }
@@ -82,7 +97,7 @@ pub(super) fn list(jobs: &[Job], ticks: bool) -> Markup {
             if job.stuck { badge("stuck") } else { badge(job.state) },
             when(job.created_at),
             html! { @if let Some(ran_ms) = ran { (span(ran_ms)) } },
-            html! { @if let Some(error) = &job.error { span.clipped title=(error.message) { (error.code) ": " (error.message) } } },
+            html! { @if let Some(error) = &job.error { span.clipped title=(error.message) { (error_line(error)) } } },
         ]
     };
     let headings = ["Job", "Tenant", "Task~", "State", "Created~", "#Ran for~", "Error~"];
@@ -115,15 +130,11 @@ pub(super) async fn page(
     }
     let filter = query.filter(&caller)?;
     let page = find(&app, &caller, &filter, Paging::new(PAGE_ROWS, query.cursor.clone())).await?;
-    let chosen = filter.state.map(|state| state.to_string());
     let main = html! {
         h1 { "Jobs" }
         form.filters role="search" {
             (query.fields(&visitor))
-            label { "State" select name="state" {
-                option value="" { "any" }
-                @for state in STATES { option selected[chosen.as_deref() == Some(state)] { (state) } }
-            } }
+            (state_field(filter.state))
             label { "Or a job's id" input name="id"; }
             button { "Find" }
         }
@@ -131,7 +142,7 @@ pub(super) async fn page(
         @if page.items.is_empty() {
             (none(&page, "No job matches.", html! { a href="/jobs" { "Clear the filters" } ", or submit one with " code { "evenhand submit" } "." }))
         } @else { (list(&page.items, false)) }
-        (next_page(&visitor, page.next_cursor.as_deref()))
+        (visitor.next_page(page.next_cursor.as_deref()))
     };
     Ok(visitor.page("Jobs", main).into_response())
 }

@@ -94,8 +94,11 @@ fn notice(done: &str) -> Option<String> {
     } else {
         String::new()
     };
+    let dismissed =
+        number().filter(|count| *count > 0).map(|count| format!(" Dismissed {count} failed job(s)."));
     Some(format!(
-        "{verb} {count} job(s).{refused}{}",
+        "{verb} {count} job(s).{}{refused}{}",
+        dismissed.unwrap_or_default(),
         if has_more { " There are more; do it again to go on." } else { "" }
     ))
 }
@@ -119,6 +122,10 @@ impl Visitor {
             .chain(cursor.map(|cursor| ("cursor", cursor)))
             .collect();
         super::widgets::address(&self.path, &pairs)
+    }
+
+    pub fn next_page(&self, cursor: Option<&str>) -> Markup {
+        html! { @if cursor.is_some() { p.more { a.button rel="next" href=(self.here(cursor)) { "Next page" } } } }
     }
 
     /// A form that comes back to this page.

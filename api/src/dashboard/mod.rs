@@ -2,9 +2,11 @@
 //! A page names the roles that it admits in the same way as a route of the API.
 
 mod audit;
+mod backlog;
 mod batches;
 mod cells;
 mod chart;
+mod failures;
 mod family;
 mod job;
 mod job_actions;
@@ -47,6 +49,7 @@ pub(crate) fn routes(app: &App) -> Router<App> {
         .route("/batches/{id}/cancel", post(batches::cancel))
         .route("/batches/{id}/retry", post(batches::retry))
         .route("/trouble", get(trouble::page))
+        .route("/failures/{id}", get(failures::page))
         .route("/workers", get(workers::page))
         .route("/workers/{id}", post(workers::act))
         .route("/quotas", get(quotas::page))

@@ -2,20 +2,26 @@
 
 use axum::Extension;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use evenhand_scheduler::internal::{Stack, span};
-use evenhand_scheduler::{Activity, Change, Concern, Paging, Pool, PoolSettings, TenantActivity};
+use evenhand_scheduler::{
+    Activity, Change, Concern, FailureFilter, Paging, Pool, PoolSettings, Task, TenantActivity,
+};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::chart;
+use super::failures::Groups;
 use super::layout::Visitor;
 use super::session::Form;
 use super::widgets::*;
 use crate::App;
-use crate::auth::{Observer, Operator};
+use crate::auth::{Follower, Observer, Operator};
 use crate::extract::{Named, Params};
-use crate::problem::Answer;
+use crate::problem::{Answer, Problem};
+
+const SHOWN_GROUPS: u64 = 5;
 
 #[derive(Deserialize)]
 pub(super) struct Choice {
@@ -35,6 +41,12 @@ fn concern(concern: &Concern) -> Markup {
             @if concern.kind != "paused" { a.name href=(path) { (label) } }
         }
     }
+}
+
+fn held_task(task: &Task) -> Markup {
+    html! { @if let Some(hold) = &task.paused {
+        li.notice.mild { span { strong { "Task " (task.name) " is paused: " } (hold.reason) ". " code { "evenhand task resume" } " lets it run." } (when(hold.since)) }
+    } }
 }
 
 fn tiles(activity: &Activity) -> Markup {
@@ -86,6 +98,7 @@ fn shares(activity: &Activity, stack: &Stack) -> Markup {
 
 pub(super) async fn page(
     State(app): State<App>,
+    follower: Result<Follower, Problem>,
     Extension(visitor): Extension<Visitor>,
     Params(choice): Params<Choice>,
 ) -> Answer<Response> {
@@ -106,6 +119,10 @@ pub(super) async fn page(
     let cell = busiest.map(cell_of).or(choice.cell).unwrap_or_else(|| home.into());
     let has_cells = cell != home || pools.iter().any(|pool| cell_of(pool) != home);
     let activity = app.cells.store(Some(&cell)).await?.activity(&name).await?;
+    let groups = match follower {
+        Err(problem) if problem.status() == StatusCode::FORBIDDEN => None,
+        caller => Some(Groups::read(&app, &caller?, FailureFilter::default(), SHOWN_GROUPS).await?),
+    };
     let stack = activity.stack(chart::LAYERS, chart::COLUMNS);
     let pause = visitor.form(
         &format!("/pools/{}/pause", segment(&name)),
@@ -133,8 +150,12 @@ pub(super) async fn page(
         }
         #live {
             (missing_cells(&listing))
-            ul.concerns { @for one in &activity.concerns { (concern(one)) } }
+            ul.concerns {
+                @for one in &activity.concerns { (concern(one)) }
+                @for task in busiest.iter().flat_map(|pool| &pool.tasks) { (held_task(task)) }
+            }
             (tiles(&activity))
+            @if let Some(groups) = &groups { (groups.section(&visitor, html! { a href="/trouble" { "See the smaller groups" } })) }
             @if activity.tenants.is_empty() {
                 (empty("No job has run in this pool yet.", html! { "Try " code { "evenhand submit echo '\"hello\"'" } ", or " code { "evenhand dev --demo" } "." }))
             } @else {

@@ -27,7 +27,8 @@ pub(super) async fn page(
             |name: &String| quota.available.as_ref().and_then(|available| available.get(name).copied());
         let status = match quota.paused_until {
             Some(until) => html! { (badge("paused")) " ends " (when(until)) },
-            None => badge(if quota.waiting > 0 { "short" } else { "ample" }),
+            None if quota.waiting > 0 => html! { span.badge.short { "jobs wait" } },
+            None => html! { span.badge.ample { "no job waits" } },
         };
         vec![
             html! { span.name { (quota.name) } @if settings.scope == Some(QuotaScope::Tenant) { .quiet { "for each tenant" } } },

@@ -23,6 +23,8 @@ use crate::extract;
 use crate::problem::{Answer, Problem};
 
 const COOKIE: &str = "evenhand_session";
+/// The purpose of its seal. The claim of any other begins with a word that is no key's id.
+const SESSION: &str = "";
 const SESSION_SECONDS: u64 = 12 * 60 * 60;
 const MAX_FORM_BYTES: usize = 64 * 1024;
 
@@ -99,11 +101,8 @@ async fn resume(app: &App, headers: &HeaderMap) -> Answer<Option<(String, Identi
     let value = cookies
         .flat_map(|line| line.split(';'))
         .find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='));
-    let claim = value
-        .and_then(|value| value.rsplit_once('.'))
-        .filter(|(claim, mark)| is_same(&app.gate.sign(claim), mark));
-    let Some((claim, (id, expiry))) = claim.and_then(|(claim, _)| Some((claim, claim.split_once('.')?)))
-    else {
+    let claim = value.and_then(|value| app.gate.unseal(SESSION, value));
+    let Some((claim, (id, expiry))) = claim.and_then(|claim| Some((claim, claim.split_once('.')?))) else {
         return Ok(None);
     };
     let identity = match id {
@@ -148,7 +147,7 @@ pub(super) async fn sign_in(State(app): State<App>, headers: HeaderMap, body: Bo
     match attempt.await {
         Ok(identity) => {
             let claim = format!("{}.{}", identity.id, now_seconds() + SESSION_SECONDS);
-            let cookie = format!("{claim}.{}", app.gate.sign(&claim));
+            let cookie = app.gate.seal(SESSION, &claim);
             (set_cookie(&headers, &cookie, SESSION_SECONDS), Redirect::to(&back)).into_response()
         }
         Err(problem) => sign_in_page(&back, Some(problem.detail())),

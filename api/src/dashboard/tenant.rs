@@ -5,21 +5,25 @@ use axum::extract::State;
 use axum::response::Redirect;
 use evenhand_scheduler::internal::span;
 use evenhand_scheduler::{
-    Cell, Change, JobFilter, Paging, Plan, Refusal, StoredBytes, Tenant, Usage, UsageGroup, UsageQuery,
+    Cell, Change, FailureFilter, JobFilter, Paging, Plan, Refusal, StoredBytes, TaskUsage, Tenant, Usage,
+    UsageGroup, UsageQuery,
 };
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
+use super::failures::Groups;
 use super::layout::{View, Visitor};
 use super::session::Form;
 use super::widgets::*;
-use super::{jobs, schedules};
+use super::{backlog, jobs, schedules};
 use crate::App;
 use crate::auth::{Follower, Operator};
 use crate::extract::Named;
 use crate::problem::Answer;
 
 const USAGE_DAYS: usize = 7;
+const SHOWN_TASKS: usize = 10;
+const SHOWN_GROUPS: u64 = 5;
 
 /// The limits that the page shows, each by its place in the settings' JSON.
 const LIMITS: [(&str, &str); 9] = [
@@ -108,6 +112,23 @@ fn usage_table(days: &[Usage]) -> Markup {
     table("Usage", &headings, days.iter().rev().take(USAGE_DAYS).map(row))
 }
 
+fn task_table(tasks: &[TaskUsage]) -> Markup {
+    let row = |usage: &TaskUsage| {
+        vec![
+            html! { span.name { (usage.task) } },
+            text(&usage.plan),
+            text(span((usage.slot_seconds * 1000.0) as i64)),
+            text(number(usage.starts)),
+            text(number(usage.failed_attempts)),
+        ]
+    };
+    table(
+        "Usage by task",
+        &["Task", "Plan~", "#Slot time", "#Attempts", "#Failed"],
+        tasks.iter().take(SHOWN_TASKS).map(row),
+    )
+}
+
 fn memory_table(stored: StoredBytes) -> Markup {
     let kinds = stored.kinds().filter(|(_, bytes)| *bytes > 0).chain([("in all", stored.total())]);
     let row = |(kind, bytes): (&str, u64)| vec![text(kind.replace('_', " ")), text(number(bytes))];
@@ -130,6 +151,13 @@ pub(super) async fn page(
     let all_cells = if caller.is_staff() { app.cells.list().await? } else { Vec::new() };
     let own_schedules =
         app.cells.schedules(&caller.scope().without_data(), &name, &Paging::default()).await?;
+    let mut own_failures = FailureFilter::default();
+    own_failures.tenant = Some(name.clone());
+    let groups = Groups::read(&app, &caller, own_failures, SHOWN_GROUPS).await?;
+    let waiting = unless_outdated(app.cells.backlog(&name).await)?.unwrap_or_default();
+    usage.from = days.iter().rev().take(USAGE_DAYS).next_back().and_then(|first| first.day.clone());
+    let mut tasks = unless_outdated(app.cells.task_usage_of(false, &usage).await)?.unwrap_or_default();
+    tasks.sort_by(|a, b| b.slot_seconds.total_cmp(&a.slot_seconds));
     let states = [
         ("Running", "running", counts.running),
         ("Queued", "queued", counts.queued),
@@ -156,8 +184,11 @@ pub(super) async fn page(
             .tiles { @for (label, state, count) in states {
                 (tile(label, html! { a href=(address("/jobs", &[("tenant", &name), ("state", state)])) { (number(count)) } }, html! {}))
             } }
+            (backlog::section(&waiting))
+            (groups.section(&visitor, html! { a href=(address("/trouble", &[("tenant", &name)])) { "See the smaller groups" } }))
             (schedules::section(&visitor, &own_schedules))
             @if !days.is_empty() { h2 { "Usage" } (usage_table(&days)) }
+            @if !tasks.is_empty() { h2 { "Its busiest tasks on those days" } (task_table(&tasks)) }
             @if tenant.stored_bytes.total() > 0 { h2 { "Memory" } (memory_table(tenant.stored_bytes)) }
         }
         h2 { "Limits" }

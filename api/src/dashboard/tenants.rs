@@ -55,7 +55,7 @@ pub(super) async fn page(
             } @else {
                 (empty("No tenant's name contains that.", html! { a href="/tenants" { "Show them all" } }))
             }
-            (next_page(&visitor, page.next_cursor.as_deref()))
+            (visitor.next_page(page.next_cursor.as_deref()))
         }
     };
     Ok(visitor.page("Tenants", main))

@@ -2,9 +2,10 @@
 
 use axum::Extension;
 use axum::extract::State;
-use evenhand_scheduler::{self as model, JobFilter, Paging, Unserved};
+use evenhand_scheduler::{self as model, FailureFilter, JobFilter, Paging, Unserved};
 use maud::{Markup, html};
 
+use super::failures::Groups;
 use super::job_actions::on_all;
 use super::jobs::{self, Query};
 use super::layout::{View, Visitor};
@@ -16,6 +17,7 @@ use crate::extract::Params;
 use crate::problem::Answer;
 
 const MAX_POOLS: usize = 20;
+const SHOWN_GROUPS: u64 = 20;
 
 /// The largest groups of jobs that no worker offers to run, each with its pool.
 async fn unserved(app: &App, filter: &JobFilter) -> Answer<Vec<(String, Unserved)>> {
@@ -75,6 +77,16 @@ pub(super) async fn page(
     let stuck = jobs::find(&app, &caller, &stalls, Paging::new(PAGE_ROWS, None)).await?.items;
     let unserved = unserved(&app, &failures).await?;
     let cells = if caller.is_staff() { app.cells.list().await? } else { Vec::new() };
+    let mut causes = FailureFilter::default();
+    (causes.tenant, causes.task, causes.since) =
+        (failures.tenant.clone(), failures.task.clone(), failures.since);
+    let groups = Groups::read(&app, &caller, causes, SHOWN_GROUPS).await?;
+    // A group's count and buttons would pass over the other filters.
+    let is_narrower = [&failures.pool, &failures.key, &failures.failure, &failures.error_code]
+        .iter()
+        .any(|field| field.is_some())
+        || failures.batch.or(failures.parent).is_some()
+        || failures.until.is_some();
     let ticked = |jobs, action: &str, label: &str| {
         visitor.form(
             "/jobs",
@@ -91,6 +103,7 @@ pub(super) async fn page(
             p { (prose("They have been set aside. `evenhand doctor` says what to do.")) }
         } }
         (schedules::troubled(&cells))
+        @if !is_narrower { (groups.section(&visitor, html! { span.quiet { "There are smaller groups. Name a tenant or a task to find them." } })) }
         section #stuck {
             .heading {
                 h2 { "Running, and getting nowhere" }
@@ -109,7 +122,7 @@ pub(super) async fn page(
             @if failed.items.is_empty() {
                 (jobs::none(&failed, "No job has failed.", text("One that does stays here, with its error and its log.")))
             } @else { (ticked(&failed.items, "retry", "Retry the ticked jobs")) }
-            (next_page(&visitor, failed.next_cursor.as_deref()))
+            (visitor.next_page(failed.next_cursor.as_deref()))
         }
     };
     Ok(visitor.page("Failed and stuck", main))

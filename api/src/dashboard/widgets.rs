@@ -5,10 +5,8 @@ use std::fmt::Display;
 use std::time::SystemTime;
 
 use evenhand_scheduler::internal::span;
-use evenhand_scheduler::{Counts, Id, Page, Timestamp};
+use evenhand_scheduler::{Counts, Error, Id, JobError, Page, State, Timestamp};
 use maud::{Markup, html};
-
-use super::layout::Visitor;
 
 pub(super) fn now() -> Timestamp {
     SystemTime::now().into()
@@ -111,8 +109,32 @@ pub(super) fn missing_cells<T>(page: &Page<T>) -> Markup {
     }
 }
 
-pub(super) fn next_page(visitor: &Visitor, cursor: Option<&str>) -> Markup {
-    html! { @if cursor.is_some() { p.more { a.button rel="next" href=(visitor.here(cursor)) { "Next page" } } } }
+/// A choice of one state, or of any.
+pub(super) fn state_field(chosen: Option<State>) -> Markup {
+    let states =
+        [State::Scheduled, State::Queued, State::Running, State::Succeeded, State::Failed, State::Cancelled];
+    html! {
+        label { "State" select name="state" {
+            option value="" { "any" }
+            @for state in states { option selected[chosen == Some(state)] { (state) } }
+        } }
+    }
+}
+
+/// An error on one line, with its type unless the message begins with that.
+pub(super) fn error_line(error: &JobError) -> String {
+    match &error.r#type {
+        Some(kind) if error.message.starts_with(kind) => error.message.clone(),
+        kind => format!("{}: {}", kind.as_ref().unwrap_or(&error.code), error.message),
+    }
+}
+
+/// What a cell of format 1 cannot say is left off the page.
+pub(super) fn unless_outdated<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if error.is("conflict") => Ok(None),
+        answer => answer.map(Some),
+    }
 }
 
 /// A button that shows a form, so that nothing grave takes just one click.

@@ -101,7 +101,7 @@ pub(super) async fn page(
             } @else {
                 (table("Workers", &["Worker", "Pool~", "Status", "In use", "Tasks~", "Last heard~", "#"], page.items.iter().map(row)))
             }
-            (next_page(&visitor, page.next_cursor.as_deref()))
+            (visitor.next_page(page.next_cursor.as_deref()))
         }
     };
     Ok(visitor.page("Workers", main))

@@ -52,6 +52,8 @@ struct Finish {
     /// It was stopped on an order, or for a shutdown, and uses no attempt.
     #[serde(default)]
     stopped: bool,
+    /// With `error`: the name of its type or class, by which failures are grouped.
+    r#type: Option<String>,
     /// An outside service has told it to wait this long. It pauses the job's quota, and uses no attempt.
     throttled_ms: Option<u64>,
     /// Suspends the job until its children have ended. It uses no attempt.
@@ -89,6 +91,7 @@ impl Finish {
             (None, None, true) => Ok(Ending::Stopped),
             (None, Some(error), false) => {
                 let failure = Failure::new("handler_error", error)
+                    .of_type(self.r#type.as_deref())
                     .after(self.retry_after_ms.map(Duration::from_millis));
                 Ok(Ending::Failed(Failure { permanent: self.retry == Some(false), ..failure }))
             }

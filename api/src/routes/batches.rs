@@ -3,7 +3,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
-use evenhand_scheduler::{Batch, Id, JobResult, NewBatch, Page, Paging, Scope};
+use evenhand_scheduler::{self as model, Batch, Id, JobResult, NewBatch, Page, Paging, Scope};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -54,6 +54,7 @@ async fn submit_batch(
 #[into_params(parameter_in = Query)]
 struct Listing {
     tenant: Option<String>,
+    state: Option<model::State>,
     /// The most batches to give: 100 unless stated.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u64>,
@@ -69,7 +70,8 @@ async fn list_batches(
     Params(listing): Params<Listing>,
 ) -> Answer<Json<Page<Batch>>> {
     let scope = caller.tenant(listing.tenant)?.map_or_else(Scope::all, Scope::tenant);
-    Ok(Json(app.cells.batches(&scope, &Paging::new(listing.limit.unwrap_or(100), listing.cursor)).await?))
+    let paging = Paging::new(listing.limit.unwrap_or(100), listing.cursor);
+    Ok(Json(app.cells.batches_in(&scope, listing.state, &paging).await?))
 }
 
 /// Read a batch.

@@ -2,7 +2,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use evenhand_scheduler::{
-    self as model, Cancelled, Id, Job, JobFilter, Logs, Page, Paging, Refusal, Retried,
+    self as model, Cancelled, Id, Job, JobFilter, Logs, Page, Paging, Refusal, Retried, Timestamp,
 };
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -62,6 +62,16 @@ struct Listing {
     key: Option<String>,
     /// Only running jobs that seem to get nowhere.
     stuck: Option<bool>,
+    /// A group of failures.
+    failure: Option<String>,
+    /// The code of the job's error, or of its last attempt's.
+    error_code: Option<String>,
+    /// Jobs that ended at or after this time. A live job counts by when it was made.
+    #[param(inline)]
+    since: Option<Timestamp>,
+    /// The same, for jobs before this time.
+    #[param(inline)]
+    until: Option<Timestamp>,
     /// A key of `tenant`, or of the tenant `default`.
     idempotency_key: Option<String>,
     /// Which come first; the newest unless stated.
@@ -75,6 +85,8 @@ struct Listing {
 }
 
 /// List jobs.
+///
+/// With `failure` or `error_code` and no `state`, it lists the jobs that such an error has ended.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(Listing), responses((status = OK, body = Page<Job>)))]
 async fn list_jobs(
     State(app): State<App>,
@@ -90,15 +102,32 @@ async fn list_jobs(
         parent,
         key,
         stuck,
-        idempotency_key,
-        order,
-        limit,
-        cursor,
+        failure,
+        error_code,
+        since,
+        until,
+        ..
     } = listing;
-    let mut filter =
-        Selection { tenant, state, task, pool, batch, parent, key, stuck, cursor: None }.filter(&caller)?;
-    (filter.idempotency_key, filter.oldest_first) = (idempotency_key, order == Some(Order::Oldest));
-    Ok(Json(app.cells.jobs(&caller.scope(), &filter, &Paging::new(limit.unwrap_or(100), cursor)).await?))
+    let selection = Selection {
+        tenant,
+        state,
+        task,
+        pool,
+        batch,
+        parent,
+        key,
+        stuck,
+        failure,
+        error_code,
+        since,
+        until,
+        cursor: None,
+    };
+    let mut filter = selection.filter(&caller)?;
+    (filter.idempotency_key, filter.oldest_first) =
+        (listing.idempotency_key, listing.order == Some(Order::Oldest));
+    let paging = Paging::new(listing.limit.unwrap_or(100), listing.cursor);
+    Ok(Json(app.cells.jobs(&caller.scope(), &filter, &paging).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -139,7 +168,7 @@ async fn retry_job(State(app): State<App>, caller: Follower, Named(id): PathId) 
 }
 
 /// The jobs that match every field given.
-#[derive(Deserialize, ToSchema)]
+#[derive(Clone, Default, PartialEq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Selection {
     tenant: Option<String>,
@@ -154,6 +183,14 @@ struct Selection {
     key: Option<String>,
     /// Only running jobs that seem to get nowhere.
     stuck: Option<bool>,
+    /// A group of failures.
+    failure: Option<String>,
+    /// The code of the job's error, or of its last attempt's.
+    error_code: Option<String>,
+    /// Jobs that ended at or after this time. A live job counts by when it was made.
+    since: Option<Timestamp>,
+    /// The same, for jobs before this time.
+    until: Option<Timestamp>,
     /// The `next_cursor` of the step before.
     cursor: Option<String>,
 }
@@ -165,6 +202,8 @@ impl Selection {
         (filter.state, filter.task, filter.pool, filter.batch) =
             (self.state, self.task, self.pool, self.batch);
         (filter.parent, filter.key) = (self.parent, self.key);
+        (filter.failure, filter.error_code, filter.since, filter.until) =
+            (self.failure, self.error_code, self.since, self.until);
         Ok(filter)
     }
 }
@@ -178,23 +217,17 @@ async fn retry_jobs(State(app): State<App>, caller: Follower, body: Body) -> Ans
 }
 
 /// Cancel the jobs that match a filter, oldest first and up to 1,000 a request. It needs at least one field.
+///
+/// With `failure` or `error_code`, those are the jobs that wait to be tried again after such an error. With `failure`,
+/// the group's failed jobs are then dismissed: they stay failed, and leave the group.
 #[utoipa::path(post, path = "/v1/jobs/cancel", tag = "jobs", request_body = Selection, responses((status = OK, body = Cancelled)))]
 async fn cancel_jobs(State(app): State<App>, caller: Follower, body: Body) -> Answer<Json<Cancelled>> {
     let mut selection: Selection = extract::json(body).await?;
-    if let Selection {
-        tenant: None,
-        state: None,
-        task: None,
-        pool: None,
-        batch: None,
-        parent: None,
-        key: None,
-        stuck: None | Some(false),
-        ..
-    } = selection
+    let cursor = selection.cursor.take();
+    if (Selection { stuck: selection.stuck.filter(|stuck| *stuck), ..selection.clone() })
+        == Selection::default()
     {
         return Err(Refusal::invalid("tenant", "or another field must say which jobs to cancel").into());
     }
-    let cursor = selection.cursor.take();
     Ok(Json(app.cells.cancel_matching(&caller.scope(), &selection.filter(&caller)?, cursor).await?))
 }

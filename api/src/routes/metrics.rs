@@ -1,6 +1,7 @@
 //! Prometheus metrics. All come from Redis, so every scheduler gives the same ones.
 
 mod exposition;
+mod tasks;
 
 use axum::extract::State;
 use axum::http::header;
@@ -15,7 +16,7 @@ use crate::App;
 use crate::auth::Observer;
 use crate::problem::Answer;
 
-/// These keep a scrape under 5,000 series.
+/// These keep a scrape under 8,000 series.
 const MAX_POOLS: usize = 20;
 const MAX_CELLS: usize = 64;
 const MAX_TENANTS: usize = 200;
@@ -171,18 +172,23 @@ impl Exposition {
             let (labels, ticks) = ([pool, ("outcome", outcome)], count(&format!("ticks_{outcome}")));
             self.add("schedule_ticks_total", "Ticks of schedules.", &labels, ticks);
         }
-        self.histogram("wait_seconds", "From being queued to starting.", pool, &totals.wait);
-        self.histogram("runtime_seconds", "Attempts that ran to an end of their own.", pool, &totals.runtime);
+        self.histogram("wait_seconds", "From being queued to starting.", &[pool], &totals.wait);
+        self.histogram(
+            "runtime_seconds",
+            "Attempts that ran to an end of their own.",
+            &[pool],
+            &totals.runtime,
+        );
         self.histogram(
             "slowdown",
             "(wait + run) / max(run, 10 s) of attempts that succeeded.",
-            pool,
+            &[pool],
             &totals.slowdown,
         );
         self.histogram(
             "cancellation_seconds",
             "From cancelling a running job to its end.",
-            pool,
+            &[pool],
             &totals.cancel,
         );
     }
@@ -301,11 +307,13 @@ async fn read_metrics(State(app): State<App>, _: Observer) -> Answer<impl IntoRe
     let unless_home =
         |cell: Option<&str>| cell.filter(|cell| *cell != app.cells.home().cell_name()).map(String::from);
     pools.sort_by_key(|pool| -(pool.slots + pool.counts.live()));
+    let mut omitted_tasks = 0;
     let omitted = pools.split_off(pools.len().min(MAX_POOLS)).len();
     for pool in &pools {
         out.cell = unless_home(pool.cell.as_deref());
-        let (activity, totals) =
-            app.cells.store(pool.cell.as_deref()).await?.measurements(&pool.name).await?;
+        let store = app.cells.store(pool.cell.as_deref()).await?;
+        let (activity, totals) = store.measurements(&pool.name).await?;
+        omitted_tasks += out.tasks(&store, &pool.name, pools.len()).await?;
         out.gauges(&activity);
         out.resources(pool);
         out.heaviest(&activity, MAX_HEAVIEST / pools.len());
@@ -319,6 +327,9 @@ async fn read_metrics(State(app): State<App>, _: Observer) -> Answer<impl IntoRe
     for cell in app.cells.list().await?.iter().take(MAX_CELLS) {
         out.cell = unless_home(Some(&cell.name));
         out.cell(cell);
+        if cell.is_up {
+            out.new_errors(&app.cells.store(Some(&cell.name)).await?).await?;
+        }
     }
     out.cell = None;
     for plan in app.cells.plans(&Paging::new(MAX_PLANS, None)).await?.items {
@@ -341,5 +352,6 @@ async fn read_metrics(State(app): State<App>, _: Observer) -> Answer<impl IntoRe
     quotas.sort_by_key(|quota| -quota.jobs);
     quotas.iter().take(MAX_QUOTAS).for_each(|quota| out.quota(quota));
     out.add("omitted_pools", "Pools that are left out, to bound the number of series.", &[], omitted as f64);
+    out.add("omitted_tasks", "Tasks that are left out, likewise.", &[], omitted_tasks as f64);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.into_text()))
 }

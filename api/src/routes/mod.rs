@@ -5,6 +5,7 @@ mod attempts;
 mod batches;
 mod cells;
 mod events;
+mod failures;
 mod fleet;
 mod health;
 mod jobs;
@@ -17,11 +18,13 @@ mod schedules;
 mod submit;
 mod tenants;
 mod usage;
+mod watch;
 mod workers;
 
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
+pub(crate) use self::usage::UsageGroup;
 use crate::App;
 use crate::openapi::Base;
 
@@ -32,7 +35,9 @@ pub(crate) fn all() -> Routes {
         submit::routes(),
         jobs::routes(),
         batches::routes(),
+        failures::routes(),
         events::routes(),
+        watch::routes(),
         tenants::routes(),
         schedules::routes(),
         plans::routes(),

@@ -2,7 +2,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
-use evenhand_scheduler::{Change, Page, Paging, Settings, Tenant};
+use evenhand_scheduler::{Backlog, Change, Page, Paging, Settings, Tenant};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -17,6 +17,7 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_tenants))
         .routes(routes!(get_tenant, set_tenant, purge_tenant))
+        .routes(routes!(read_backlog))
         .routes(routes!(quarantine_tenant))
         .routes(routes!(release_tenant))
         .routes(routes!(move_tenant))
@@ -44,6 +45,20 @@ async fn list_tenants(
 ) -> Answer<Json<Page<Tenant>>> {
     let paging = Paging::new(listing.limit.unwrap_or(100), listing.cursor);
     Ok(Json(app.cells.search_tenants(&listing.search.unwrap_or_default(), &paging).await?))
+}
+
+/// Say why a tenant's jobs wait, for the largest groups of them first.
+#[utoipa::path(
+    get, path = "/v1/tenants/{name}/waiting", tag = "tenants", params(("name" = String, Path)),
+    responses((status = OK, body = Page<Backlog>)),
+)]
+async fn read_backlog(
+    State(app): State<App>,
+    caller: Follower,
+    Named(name): Named,
+) -> Answer<Json<Page<Backlog>>> {
+    caller.tenant(Some(name.clone()))?;
+    Ok(Json(Page::whole(app.cells.backlog(&name).await?)))
 }
 
 /// Read a tenant: its status, its limits, and how much of them it uses.

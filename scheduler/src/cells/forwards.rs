@@ -13,14 +13,15 @@ use crate::commands::schedule::PutMode;
 use crate::error::Error;
 use crate::model::access::{AuditEntry, Author, Scope};
 use crate::model::batch::Batch;
+use crate::model::filter::JobFilter;
 use crate::model::ids::Id;
-use crate::model::job::{Job, JobFilter, Logs};
+use crate::model::job::{Job, Logs, State};
 use crate::model::page::{Page, Paging};
 use crate::model::pool::Pool;
 use crate::model::results::JobResult;
 use crate::model::schedule::{NewSchedule, Schedule};
 use crate::model::settings::{CellSettings, Change, Changed, PoolSettings};
-use crate::model::tenant::{Plan, Tenant};
+use crate::model::tenant::{Backlog, Plan, Tenant};
 use crate::model::time::Timestamp;
 use crate::model::worker::WorkerStatus;
 use crate::store::Store;
@@ -101,6 +102,14 @@ route! {
     /// See [`Store::batches`].
     pub async fn batches(&self, scope: &Scope, paging: &Paging) -> Result<Page<Batch>, Error>
         = merge(scope.tenant.as_deref(), paging, |batch: &Batch| Reverse(batch.created_at));
+
+    /// See [`Store::batches_in`].
+    pub async fn batches_in(&self, scope: &Scope, state: Option<State>, paging: &Paging) -> Result<Page<Batch>, Error>
+        = merge(scope.tenant.as_deref(), paging, |batch: &Batch| Reverse(batch.created_at));
+
+    /// See [`Store::backlog`].
+    pub async fn backlog(&self, name: &str) -> Result<Vec<Backlog>, Error>
+        = at_tenant(name, Use::Reads);
 
     /// See [`Store::quarantine`].
     pub async fn quarantine(&self, name: &str, stop_running: bool, by: &Author) -> Result<Tenant, Error>

@@ -14,8 +14,9 @@ use crate::commands::submit::SORT_FROM;
 use crate::error::Error;
 use crate::model::access::Scope;
 use crate::model::batch::{Batch, NewBatch};
+use crate::model::filter::{Cancelled, JobFilter, Retried};
 use crate::model::ids::Id;
-use crate::model::job::{Cancelled, Job, JobFilter, Retried};
+use crate::model::job::Job;
 use crate::model::new_job::{NewJob, Submitted};
 use crate::store::Store;
 

@@ -8,7 +8,8 @@ use url::form_urlencoded;
 use super::state::{Cells, Member};
 use crate::error::{Error, Refusal};
 use crate::model::access::Scope;
-use crate::model::job::{Job, JobFilter};
+use crate::model::filter::JobFilter;
+use crate::model::job::Job;
 use crate::model::page::{Page, Paging};
 use crate::store::Store;
 

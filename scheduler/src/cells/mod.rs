@@ -5,6 +5,7 @@ mod checks;
 mod directory;
 mod duties;
 pub(crate) mod events;
+mod failures;
 mod forwards;
 mod jobs;
 mod keys;

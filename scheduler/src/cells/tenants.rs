@@ -3,6 +3,7 @@
 use super::routing::Use;
 use super::state::Cells;
 use super::sums::add_plans;
+use crate::commands::task_usage;
 use crate::error::{Error, Refusal};
 use crate::model::access::Author;
 use crate::model::cell::Move;
@@ -10,7 +11,7 @@ use crate::model::page::{Page, Paging};
 use crate::model::placement::{Booking, NewBooking};
 use crate::model::settings::{Change, Changed, Settings};
 use crate::model::tenant::{Plan, Tenant, TenantStatus};
-use crate::model::usage::{Usage, UsageQuery};
+use crate::model::usage::{TaskUsage, Usage, UsageQuery};
 use crate::model::usage_row::report;
 use crate::store::Store;
 
@@ -130,6 +131,21 @@ impl Cells {
     /// See [`Store::usage`]. It stays in the cell that it was counted in, so every cell must answer.
     pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<Usage>, Error> {
         self.usage_of(true, query).await
+    }
+
+    /// See [`Store::task_usage`].
+    pub async fn task_usage(&self, query: &UsageQuery) -> Result<Vec<TaskUsage>, Error> {
+        self.task_usage_of(true, query).await
+    }
+
+    #[doc(hidden)]
+    pub async fn task_usage_of(
+        &self,
+        must_answer: bool,
+        query: &UsageQuery,
+    ) -> Result<Vec<TaskUsage>, Error> {
+        let read = |store: Store| async move { store.usage_calls().task_sums(query).await };
+        Ok(task_usage::report(self.gather(must_answer, read).await?))
     }
 
     #[doc(hidden)]

@@ -23,7 +23,7 @@ pub struct Histogram {
     pub bounds: Vec<f64>,
     /// The sum of the observations.
     pub sum: f64,
-    /// How many fell into each bucket, up to the last in use.
+    /// How many fell into each bucket. Format 1 ends at the last in use.
     pub counts: Vec<f64>,
 }
 
@@ -36,6 +36,16 @@ pub struct Totals {
     pub slowdown: Histogram,
     pub cancel: Histogram,
     pub counters: BTreeMap<String, f64>,
+}
+
+/// The same for one of its tasks.
+#[derive(Debug, Deserialize)]
+#[allow(missing_docs)]
+pub struct TaskTotals {
+    pub task: String,
+    pub outcomes: BTreeMap<String, f64>,
+    pub wait: Histogram,
+    pub runtime: Histogram,
 }
 
 #[derive(Serialize)]
@@ -58,6 +68,19 @@ impl PoolCalls<'_> {
     /// As `activity`, with only the latest samples, and with the pool's totals.
     pub async fn measurements(&self, pool: &str) -> Result<(Activity, Totals), Error> {
         self.read_activity(pool, RECENT_SAMPLES).await
+    }
+
+    /// Those of the offered and then of the busiest tasks, and how many are left out. Format 1 has none.
+    pub async fn task_totals(&self, pool: &str, limit: usize) -> Result<(Vec<TaskTotals>, u64), Error> {
+        #[derive(Default, Deserialize)]
+        struct Reply {
+            items: Vec<TaskTotals>,
+            omitted: u64,
+        }
+        let request = serde_json::json!({"name": pool, "limit": limit});
+        let reply: Reply =
+            self.caller.call_newest(Route::Read, "task_totals_list", &request).await?.unwrap_or_default();
+        Ok((reply.items, reply.omitted))
     }
 
     async fn read_activity(&self, name: &str, samples: usize) -> Result<(Activity, Totals), Error> {

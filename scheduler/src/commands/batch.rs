@@ -14,6 +14,7 @@ use crate::model::batch::{
     Batch, MAX_MEMBERS, NewBatch, OnFailure, Stage, check_job_count, check_stage_count,
 };
 use crate::model::ids::Id;
+use crate::model::job::State;
 use crate::model::json::Json;
 use crate::model::new_job::{NewJob, Submitted};
 use crate::model::page::{Page, Paging};
@@ -176,6 +177,9 @@ impl BatchUpload {
     }
 }
 
+/// A search by state gives its page as it is after this long.
+const SEARCH_TIME: Duration = Duration::from_millis(250);
+
 /// Submitting, reading and cancelling batches.
 pub(crate) struct BatchCalls<'a> {
     pub caller: &'a Caller,
@@ -240,6 +244,28 @@ impl BatchCalls<'_> {
 
     pub async fn batches(&self, scope: &Scope, paging: &Paging) -> Result<Page<Batch>, Error> {
         self.caller.list("batch_list", scope.tenant.as_deref().map(|name| ("tenant", name)), paging).await
+    }
+
+    pub async fn batches_in(
+        &self,
+        scope: &Scope,
+        state: Option<State>,
+        paging: &Paging,
+    ) -> Result<Page<Batch>, Error> {
+        let (wanted, started, mut page) =
+            (paging.checked_limit()?, std::time::Instant::now(), Page::at(paging));
+        loop {
+            let step = self
+                .batches(scope, &Paging::new((wanted - page.items.len()) as u64, page.next_cursor))
+                .await?;
+            page.items.extend(
+                step.items.into_iter().filter(|batch| state.is_none_or(|state| batch.state == state)),
+            );
+            page.next_cursor = step.next_cursor;
+            if page.next_cursor.is_none() || page.items.len() >= wanted || started.elapsed() > SEARCH_TIME {
+                return Ok(page);
+            }
+        }
     }
 
     pub async fn retry_batch(&self, scope: &Scope, id: Id) -> Result<Batch, Error> {

@@ -12,21 +12,17 @@ use crate::caller::{Caller, Route};
 use crate::error::{Error, Refusal};
 use crate::events::Tail;
 use crate::model::access::Scope;
+use crate::model::filter::{Cancelled, JobFilter, Retried};
 use crate::model::ids::Id;
-use crate::model::job::{Cancelled, Job, JobFilter, Logs, Retried, State};
+use crate::model::job::{Job, Logs, State};
 use crate::model::page::{Page, Paging};
 
 /// A page is given as it is once it has taken this long or grown this large.
 const PAGE_TIME: Duration = Duration::from_secs(2);
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
 const JOBS_A_CALL: usize = 100;
-
-fn shown(scope: &Scope, mut job: Job) -> Job {
-    if !scope.with_data {
-        job.withhold_data();
-    }
-    job
-}
+/// What begins a cancellation's cursor once it has come to a group's failed jobs.
+const DISMISSING: &str = "d";
 
 /// Reading, cancelling and retrying jobs.
 pub(crate) struct JobCalls<'a> {
@@ -36,7 +32,7 @@ pub(crate) struct JobCalls<'a> {
 
 impl JobCalls<'_> {
     pub async fn job(&self, scope: &Scope, id: Id) -> Result<Job, Error> {
-        Ok(shown(scope, self.caller.call(Route::Read, "job_get", &Target::new(scope, id)).await?))
+        Ok(self.caller.call::<Job>(Route::Read, "job_get", &Target::new(scope, id)).await?.seen_in(scope))
     }
 
     pub async fn wait(&self, scope: &Scope, id: Id, limit: Duration) -> Result<Job, Error> {
@@ -56,7 +52,7 @@ impl JobCalls<'_> {
         }
         let request = Request { target: Target::new(scope, id), if_ended: true };
         let OrFlag(job): OrFlag<Job> = self.caller.call(Route::Read, "job_get", &request).await?;
-        Ok(job.filter(|job| job.state.is_final()).map(|job| shown(scope, job)))
+        Ok(job.filter(|job| job.state.is_final()).map(|job| job.seen_in(scope)))
     }
 
     pub async fn jobs(&self, scope: &Scope, filter: &JobFilter, paging: &Paging) -> Result<Page<Job>, Error> {
@@ -94,25 +90,20 @@ impl JobCalls<'_> {
         if scope.tenant.is_some() && filter.tenant.is_some() && scope.tenant != filter.tenant {
             return Ok(Page::whole(Vec::new()));
         }
-        let filter =
-            &JobFilter { tenant: scope.tenant.clone().or_else(|| filter.tenant.clone()), ..filter.clone() };
+        let tenant = scope.tenant.clone().or_else(|| filter.tenant.clone());
+        let filter = &JobFilter { tenant, state: filter.implied_state(), ..filter.clone() };
         let (mut page, mut bytes) = (Page::at(paging), 0);
         loop {
             let limit = wanted - page.items.len();
             let request = Request { filter, with_data, limit, cursor: page.next_cursor };
             let step: Page<Job> = self.caller.call(Route::Read, "job_list", &request).await?;
-            // Format 1 passes over these filters.
-            let matches = |job: &Job| {
-                (filter.key.is_none() || job.key == filter.key)
-                    && (filter.parent.is_none() || job.parent == filter.parent)
-            };
-            for job in step.items.into_iter().filter(matches) {
+            for job in step.items.into_iter().filter(|job| filter.admits(job)) {
                 bytes += [&job.payload, &job.result]
                     .into_iter()
                     .flatten()
                     .map(|json| json.as_str().len())
                     .sum::<usize>();
-                page.items.push(shown(scope, job));
+                page.items.push(job.seen_in(scope));
             }
             page.next_cursor = step.next_cursor;
             let is_enough = page.items.len() >= wanted || bytes > PAGE_BYTES || started.elapsed() > time;
@@ -139,9 +130,9 @@ impl JobCalls<'_> {
     }
 
     pub async fn cancel(&self, scope: &Scope, id: Id) -> Result<Job, Error> {
-        let job = self.caller.call(Route::Durable, "job_cancel", &Target::new(scope, id)).await?;
+        let job: Job = self.caller.call(Route::Durable, "job_cancel", &Target::new(scope, id)).await?;
         self.caller.nudge().notify_one();
-        Ok(shown(scope, job))
+        Ok(job.seen_in(scope))
     }
 
     pub async fn cancel_matching(
@@ -153,21 +144,40 @@ impl JobCalls<'_> {
         #[derive(Serialize)]
         struct Request<'a> {
             ids: &'a [Id],
+            dismiss: bool,
         }
-        if filter.state.is_some_and(State::is_final) {
+        let is_whole_group = filter.failure.is_some() && filter.state.is_none();
+        let among_failed =
+            cursor.as_deref().and_then(|cursor| cursor.strip_prefix(DISMISSING)).filter(|_| is_whole_group);
+        let (state, from) = match (among_failed, filter.state) {
+            (Some(rest), _) => (Some(State::Failed), Some(rest.to_owned()).filter(|rest| !rest.is_empty())),
+            (_, None) => (filter.implied_state().and(Some(State::Scheduled)), cursor),
+            (_, state) => (state, cursor),
+        };
+        let dismiss = filter.failure.is_some() && state == Some(State::Failed);
+        if state.is_some_and(State::is_final) && !dismiss {
             return Err(Refusal::invalid("state", "must be scheduled, queued or running").into());
         }
-        let filter = JobFilter { oldest_first: true, ..filter.clone() };
-        let page = self.outline_jobs(scope, &filter, &Paging::new(1000, cursor), PAGE_TIME).await?;
-        let ids: Vec<Id> = page.items.iter().filter(|job| !job.state.is_final()).map(|job| job.id).collect();
+        let filter = JobFilter { state, oldest_first: true, ..filter.clone() };
+        let page = self.outline_jobs(scope, &filter, &Paging::new(1000, from), PAGE_TIME).await?;
+        let ids = Vec::from_iter(
+            page.items.iter().filter(|job| dismiss || !job.state.is_final()).map(|job| job.id),
+        );
         let mut left = &ids[..];
         while let Some(ids) = left.chunks(JOBS_A_CALL).next() {
             // Format 1 deals with all of them, and answers `true`.
-            let done: Value = self.caller.call(Route::Durable, "jobs_cancel", &Request { ids }).await?;
+            let done: Value =
+                self.caller.call(Route::Durable, "jobs_cancel", &Request { ids, dismiss }).await?;
             left = &left[done.as_u64().map_or(ids.len(), |done| done as usize)..];
         }
         self.caller.nudge().notify_one();
-        Ok(Cancelled { cancelled: ids.len() as u64, next_cursor: page.next_cursor })
+        let next_cursor = match page.next_cursor {
+            next if !is_whole_group => next,
+            next if dismiss => next.map(|next| format!("{DISMISSING}{next}")),
+            next => next.or(Some(DISMISSING.into())),
+        };
+        let (cancelled, dismissed) = if dismiss { (0, ids.len() as u64) } else { (ids.len() as u64, 0) };
+        Ok(Cancelled { cancelled, dismissed, next_cursor })
     }
 
     pub async fn retry(&self, scope: &Scope, id: Id) -> Result<(), Error> {
@@ -183,7 +193,7 @@ impl JobCalls<'_> {
         filter: &JobFilter,
         cursor: Option<String>,
     ) -> Result<Retried, Error> {
-        let state = filter.state.unwrap_or(State::Failed);
+        let state = filter.implied_state().unwrap_or(State::Failed);
         if !matches!(state, State::Failed | State::Cancelled) {
             return Err(Refusal::invalid("state", "must be failed or cancelled").into());
         }

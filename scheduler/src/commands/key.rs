@@ -75,6 +75,9 @@ impl KeyCalls<'_> {
         if new.pool.is_some() && new.role != Role::Worker {
             return Err(Refusal::invalid("pool", "is only for the role `worker`").into());
         }
+        if new.error_messages && new.role != Role::Operator {
+            return Err(Refusal::invalid("error_messages", "is only for the role `operator`").into());
+        }
         let id = random_hex::<ID_BYTES>()?;
         let token = format!("{PREFIX}{id}_{}", random_hex::<24>()?);
         let request = Request { key: Stored { id: &id, hash: hash(&token), new }, by };

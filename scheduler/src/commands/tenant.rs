@@ -1,11 +1,11 @@
 use serde::Serialize;
 
 use crate::caller::{Caller, Route};
-use crate::error::Error;
+use crate::error::{Error, Refusal};
 use crate::model::access::{AuditEntry, Author};
 use crate::model::page::{Page, Paging};
 use crate::model::settings::{Change, Changed, Settings};
-use crate::model::tenant::Tenant;
+use crate::model::tenant::{Backlog, Tenant};
 
 /// Tenants, and the audit trail.
 pub(crate) struct TenantCalls<'a> {
@@ -22,6 +22,12 @@ impl TenantCalls<'_> {
         self.caller
             .call(Route::Light, "tenant_get", &serde_json::json!({"name": name, "arriving": true}))
             .await
+    }
+
+    pub async fn backlog(&self, name: &str) -> Result<Vec<Backlog>, Error> {
+        let found =
+            self.caller.call_newest(Route::Read, "backlog_list", &serde_json::json!({"name": name})).await?;
+        Ok(found.ok_or_else(|| Refusal::needs_upgrade("saying why a tenant's jobs wait"))?)
     }
 
     pub async fn tenants(&self, paging: &Paging) -> Result<Page<Tenant>, Error> {

@@ -19,6 +19,7 @@ use crate::model::time::millis;
 pub const TURN_JOBS: usize = 128;
 /// The most bytes of results in one turn, unless it has just one.
 pub const TURN_BYTES: usize = 512 * 1024;
+const MAX_TYPE_BYTES: usize = 100;
 /// The longest wait that a handler may ask for.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_SLEEP: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
@@ -26,6 +27,7 @@ const MAX_SLEEP: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 #[derive(Clone, Debug, Serialize)]
 pub struct Failure {
     pub code: &'static str,
+    pub r#type: Option<Box<str>>,
     pub message: String,
     pub permanent: bool,
     pub retry_after_ms: Option<u64>,
@@ -40,7 +42,23 @@ impl Failure {
         if let Some((cut, _)) = message.char_indices().nth(2000) {
             message.replace_range(cut.., " [truncated]");
         }
-        Self { code, message, permanent: false, retry_after_ms: None, max_attempts: None, backoff_ms: None }
+        Self {
+            code,
+            r#type: None,
+            message,
+            permanent: false,
+            retry_after_ms: None,
+            max_attempts: None,
+            backoff_ms: None,
+        }
+    }
+
+    /// With the name of its error's type, if that looks like one. Readers who see no messages see this.
+    pub fn of_type(self, name: Option<&str>) -> Self {
+        let is_plain = |character: char| character.is_alphanumeric() || "_.:$<>/\\-".contains(character);
+        let name =
+            name.filter(|name| (1..=MAX_TYPE_BYTES).contains(&name.len()) && name.chars().all(is_plain));
+        Self { r#type: name.map(Box::from), ..self }
     }
 
     /// An outside service's word to wait. Format 1 takes it for a failure with that wait.

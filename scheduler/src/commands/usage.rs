@@ -16,6 +16,25 @@ fn day(field: &str, text: Option<&str>, default: i32) -> Result<i32, Refusal> {
     Ok((date - EPOCH).get_days())
 }
 
+#[derive(Serialize)]
+pub(super) struct Request<'a> {
+    tenant: Option<&'a str>,
+    from: i32,
+    to: i32,
+    pub cursor: Option<String>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(query: &'a UsageQuery) -> Result<Self, Refusal> {
+        let (from, to) =
+            (day("from", query.from.as_deref(), i32::MIN)?, day("to", query.to.as_deref(), i32::MAX)?);
+        if from > to {
+            return Err(Refusal::invalid("from", "must not be after `to`"));
+        }
+        Ok(Self { tenant: query.tenant.as_deref(), from, to, cursor: None })
+    }
+}
+
 /// Reports of usage.
 pub(crate) struct UsageCalls<'a> {
     pub caller: &'a Caller,
@@ -27,29 +46,16 @@ impl UsageCalls<'_> {
     }
 
     pub async fn usage_totals(&self, query: &UsageQuery) -> Result<BTreeMap<Group, Row>, Error> {
-        #[derive(Serialize)]
-        struct Request<'a> {
-            tenant: Option<&'a str>,
-            from: i32,
-            to: i32,
-            cursor: Option<String>,
-        }
-        let (from, to) =
-            (day("from", query.from.as_deref(), i32::MIN)?, day("to", query.to.as_deref(), i32::MAX)?);
-        if from > to {
-            return Err(Refusal::invalid("from", "must not be after `to`").into());
-        }
-        let (mut totals, mut cursor) = (BTreeMap::<Group, Row>::new(), None);
+        let (mut totals, mut request) = (BTreeMap::<Group, Row>::new(), Request::new(query)?);
         loop {
-            let request = Request { tenant: query.tenant.as_deref(), from, to, cursor };
             let page: Page<Row> = self.caller.call(Route::Read, "usage_list", &request).await?;
             for row in
                 page.items.iter().filter(|row| query.plan.as_ref().is_none_or(|plan| *plan == row.plan))
             {
                 totals.entry(row.group(query.group)).or_default().add(row);
             }
-            cursor = page.next_cursor;
-            if cursor.is_none() {
+            request.cursor = page.next_cursor;
+            if request.cursor.is_none() {
                 return Ok(totals);
             }
         }

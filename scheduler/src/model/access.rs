@@ -10,22 +10,34 @@ use super::time::Timestamp;
 pub struct Scope {
     pub(crate) tenant: Option<String>,
     pub(crate) with_data: bool,
+    pub(crate) with_error_messages: bool,
+    pub(crate) with_progress_messages: bool,
 }
 
 impl Scope {
     /// Every tenant's.
     pub fn all() -> Self {
-        Self { tenant: None, with_data: true }
+        Self { tenant: None, with_data: true, with_error_messages: true, with_progress_messages: true }
     }
 
     /// One tenant's.
     pub fn tenant(name: impl Into<String>) -> Self {
-        Self { tenant: Some(name.into()), with_data: true }
+        Self { tenant: Some(name.into()), ..Self::all() }
     }
 
     /// The same jobs, without payloads, results or the words of handlers.
     pub fn without_data(self) -> Self {
-        Self { with_data: false, ..self }
+        Self { with_data: false, with_error_messages: false, with_progress_messages: false, ..self }
+    }
+
+    /// The same, with the messages and tracebacks of errors.
+    pub fn with_error_messages(self) -> Self {
+        Self { with_error_messages: true, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_progress_messages(self) -> Self {
+        Self { with_progress_messages: true, ..self }
     }
 }
 
@@ -108,12 +120,15 @@ pub struct NewKey {
     pub pool: Option<String>,
     /// A label, which the audit trail shows.
     pub name: Option<String>,
+    /// For the role `operator`: it may see the messages and tracebacks of errors, which can quote a payload.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub error_messages: bool,
 }
 
 impl NewKey {
     /// A key of that role, with no tenant and no name.
     pub fn new(role: Role) -> Self {
-        Self { role, tenant: None, pool: None, name: None }
+        Self { role, tenant: None, pool: None, name: None, error_messages: false }
     }
 
     /// A key for one tenant.
@@ -132,6 +147,8 @@ pub struct ApiKey {
     pub tenant: Option<String>,
     pub pool: Option<String>,
     pub name: Option<String>,
+    #[serde(default)]
+    pub error_messages: bool,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
 }
@@ -162,6 +179,7 @@ mod tests {
             tenant: None,
             pool: None,
             name: None,
+            error_messages: false,
             created_at: Timestamp::from_millis(0),
             revoked_at: None,
         };

@@ -3,13 +3,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::access::Scope;
 use super::ids::Id;
 use super::json::Json;
 use super::new_job::{Merge, Priority};
 use super::placement::Member;
 use super::split::Part;
 use super::time::Timestamp;
-use crate::error::Refusal;
+
+const WITHHELD: &str = "(withheld)";
 
 /// Where a job or a batch is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
@@ -72,6 +74,9 @@ pub struct Attempt {
     pub number: u64,
     /// The worker's id.
     pub worker: String,
+    /// The name that the worker gave itself, which is its host's unless stated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker_name: Option<String>,
     /// The version of the code that ran it, if its worker stated one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
@@ -111,8 +116,29 @@ pub struct Measured {
 pub struct JobError {
     /// Stable, for programs.
     pub code: String,
+    /// The error's type or class, if the handler's language gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub r#type: Option<String>,
     /// For people.
     pub message: String,
+}
+
+impl JobError {
+    pub(crate) fn is_open_to(&self, scope: &Scope) -> bool {
+        const OWN_WORDS: [&str; 10] = [
+            "cancelled",
+            "cannot_wait",
+            "deadline_exceeded",
+            "interrupted",
+            "lease_lost",
+            "out_of_memory",
+            "stalled",
+            "start_failed",
+            "timed_out",
+            "unreachable",
+        ];
+        scope.with_error_messages || OWN_WORDS.contains(&&*self.code)
+    }
 }
 
 /// What a job is waiting for.
@@ -173,6 +199,8 @@ pub struct Job {
     pub result: Option<Json>,
     /// Why it failed or was cancelled.
     pub error: Option<JobError>,
+    /// The group of failures that it is in.
+    pub failure: Option<String>,
     /// Given when one waiting job is read.
     pub waiting: Option<Waiting>,
     /// Given when one job that has not ended is read: the moving average of its tenant's attempts at its task.
@@ -233,31 +261,25 @@ pub struct Job {
 }
 
 impl Job {
-    /// A handler's words may quote the payload, so they go along with it.
-    pub(crate) fn withhold_data(&mut self) {
-        const WITHHELD: &str = "(withheld)";
-        const OWN_WORDS: [&str; 10] = [
-            "cancelled",
-            "cannot_wait",
-            "deadline_exceeded",
-            "interrupted",
-            "lease_lost",
-            "out_of_memory",
-            "stalled",
-            "start_failed",
-            "timed_out",
-            "unreachable",
-        ];
-        (self.payload, self.result) = (None, None);
-        let attempts = self.attempts.iter_mut().map(|attempt| &mut attempt.error);
-        for error in attempts.chain([&mut self.error]).flatten() {
-            if !OWN_WORDS.contains(&&*error.code) {
-                error.message = WITHHELD.into();
-            }
+    /// What of it a scope may see. A handler's words may quote the payload, so they go along with that.
+    pub(crate) fn seen_in(mut self, scope: &Scope) -> Self {
+        if !scope.with_data {
+            (self.payload, self.result) = (None, None);
         }
-        if let Some(progress) = &mut self.progress {
+        let attempts = self.attempts.iter_mut().map(|attempt| &mut attempt.error);
+        for error in attempts.chain([&mut self.error]).flatten().filter(|error| !error.is_open_to(scope)) {
+            error.message = WITHHELD.into();
+        }
+        if let Some(progress) = self.progress.as_mut().filter(|_| !scope.with_progress_messages) {
             progress.message = WITHHELD.into();
         }
+        self
+    }
+
+    /// The error that ended it; or while it is live, that of its last attempt to end.
+    pub(crate) fn last_error(&self) -> Option<&JobError> {
+        let last = self.attempts.iter().rfind(|attempt| attempt.outcome.is_some() && !self.state.is_final());
+        self.error.as_ref().or(last.and_then(|attempt| attempt.error.as_ref()))
     }
 }
 
@@ -291,53 +313,6 @@ impl Counts {
     pub fn live(&self) -> i64 {
         self.scheduled + self.queued + self.running
     }
-}
-
-/// Which jobs to list, retry or cancel. A job must match every field that is set.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub struct JobFilter {
-    pub tenant: Option<String>,
-    pub state: Option<State>,
-    pub task: Option<String>,
-    pub pool: Option<String>,
-    pub batch: Option<Id>,
-    /// The job whose children they are.
-    pub parent: Option<Id>,
-    /// The key that they take turns at.
-    pub key: Option<String>,
-    /// A key of `tenant`, or of the tenant `default`.
-    pub idempotency_key: Option<String>,
-    /// Only running jobs that seem to get nowhere.
-    pub stuck: bool,
-    /// Lists give the newest first unless this is set.
-    pub oldest_first: bool,
-}
-
-/// What one step of a retry by filter did.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Retried {
-    /// How many jobs were queued again.
-    pub retried: u64,
-    /// How many were not, for a limit or a stopped batch.
-    pub refused: u64,
-    /// Why the first of those was not.
-    pub first_refusal: Option<Refusal>,
-    /// Where the next step begins; absent after the last.
-    pub next_cursor: Option<String>,
-}
-
-/// What one step of a cancellation by filter did.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Cancelled {
-    /// How many jobs were cancelled, or told to stop.
-    pub cancelled: u64,
-    /// Where the next step begins; absent after the last.
-    pub next_cursor: Option<String>,
 }
 
 /// Some text that a handler logged.

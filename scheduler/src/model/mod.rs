@@ -5,6 +5,8 @@ pub(crate) mod activity;
 pub(crate) mod batch;
 pub(crate) mod cell;
 pub(crate) mod diagnosis;
+pub(crate) mod failure;
+pub(crate) mod filter;
 pub(crate) mod ids;
 pub(crate) mod job;
 pub(crate) mod json;
@@ -34,11 +36,10 @@ pub use activity::{Activity, Concern, Demand, Portion, Sample, Surplus, TenantAc
 pub use batch::{Batch, NewBatch, OnFailure, Stage};
 pub use cell::{Cell, CellAdvice, CellEntry, Move};
 pub use diagnosis::{Advice, Diagnosis, Finding};
+pub use failure::{FailureFilter, FailureGroup};
+pub use filter::{Cancelled, JobFilter, Retried};
 pub use ids::{Id, Token};
-pub use job::{
-    Attempt, Cancelled, Counts, Job, JobError, JobFilter, LogEntry, Logs, Measured, Outcome, Progress,
-    Retried, State, Waiting,
-};
+pub use job::{Attempt, Counts, Job, JobError, LogEntry, Logs, Measured, Outcome, Progress, State, Waiting};
 pub use json::Json;
 pub use new_job::{Merge, NewJob, Priority, Submitted};
 pub use page::{Page, Paging};
@@ -52,10 +53,10 @@ pub use settings::{
 };
 pub use split::{Part, PartResult, Round, Split};
 pub use stored_bytes::StoredBytes;
-pub use tenant::{Hold, LimitHit, Plan, Tenant, TenantStatus, Webhooks};
+pub use tenant::{Backlog, Hold, LimitHit, Plan, Tenant, TenantStatus, Webhooks};
 pub use time::Timestamp;
 pub use upgrade::{OldWorker, Upgrade};
-pub use usage::{Usage, UsageGroup, UsageQuery};
+pub use usage::{TaskUsage, Usage, UsageGroup, UsageQuery};
 pub use worker::{IsolationStatus, WorkerState, WorkerStatus};
 
 /// Gives an enum of plain words `Display`, in the spelling that JSON uses.

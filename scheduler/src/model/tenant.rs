@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::job::Counts;
+use super::ids::Id;
+use super::job::{Counts, Waiting};
 use super::settings::Settings;
 use super::stored_bytes::StoredBytes;
 use super::time::Timestamp;
@@ -117,4 +118,20 @@ pub struct Plan {
     pub slo_starts: u64,
     /// Those of them that came within it.
     pub slo_met: u64,
+}
+
+/// Some of a tenant's jobs that wait for the same thing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many they are.
+    pub jobs: u64,
+    /// Their pool, if they wait in one line for its workers.
+    pub pool: Option<String>,
+    /// Their task, likewise.
+    pub task: Option<String>,
+    /// The job at the front of that line.
+    pub first: Option<Id>,
+    /// What they wait for.
+    pub waiting: Waiting,
 }

@@ -85,3 +85,23 @@ pub struct Usage {
     #[serde(default)]
     pub stored_bytes: StoredBytes,
 }
+
+/// One tenant's use of one task, under one plan. An attempt counts when it ends.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct TaskUsage {
+    /// The tenant.
+    pub tenant: String,
+    /// The plan that it had at the time.
+    pub plan: String,
+    /// The task.
+    pub task: String,
+    /// Elapsed time on slots, of every attempt whatever its outcome.
+    pub slot_seconds: f64,
+    /// Attempts.
+    pub starts: u64,
+    /// Those that succeeded.
+    pub succeeded: u64,
+    /// Those that failed, timed out or ran out of memory.
+    pub failed_attempts: u64,
+}

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::commands::activity::Totals;
+use crate::commands::activity::{TaskTotals, Totals};
 use crate::commands::batch::BatchUpload;
 use crate::commands::cell::MoveStep;
 use crate::commands::census::CensusStep;
+use crate::commands::failure::NewError;
 use crate::commands::orders::Orders;
 use crate::commands::results::{Kin, Step};
 use crate::commands::schedule::PutMode;
@@ -20,8 +21,10 @@ use crate::model::access::{ApiKey, AuditEntry, Author, IssuedKey, NewKey, Scope}
 use crate::model::activity::{Activity, Demand};
 use crate::model::batch::{Batch, NewBatch};
 use crate::model::cell::{Cell, Move};
+use crate::model::failure::{FailureFilter, FailureGroup};
+use crate::model::filter::{Cancelled, JobFilter, Retried};
 use crate::model::ids::{Id, Token};
-use crate::model::job::{Cancelled, Job, JobFilter, Logs, Retried};
+use crate::model::job::{Job, Logs, State};
 use crate::model::json::Json;
 use crate::model::new_job::{NewJob, Submitted};
 use crate::model::page::{Page, Paging};
@@ -31,9 +34,9 @@ use crate::model::quota::{Quota, QuotaSettings};
 use crate::model::results::JobResult;
 use crate::model::schedule::{NewSchedule, Schedule};
 use crate::model::settings::{CellSettings, Change, Changed, PoolSettings, Settings};
-use crate::model::tenant::{Plan, Tenant};
+use crate::model::tenant::{Backlog, Plan, Tenant};
 use crate::model::time::Timestamp;
-use crate::model::usage::{Usage, UsageQuery};
+use crate::model::usage::{TaskUsage, Usage, UsageQuery};
 use crate::model::worker::WorkerStatus;
 use crate::store::Store;
 
@@ -97,7 +100,8 @@ forward! {
         pub async fn cancel(&self, scope: &Scope, id: Id) -> Result<Job, Error>;
 
         /// Cancels the next thousand or so of the jobs that match, oldest first. Call it again with the
-        /// cursor until there is none.
+        /// cursor until there is none. With `failure` or `error_code` and no state, those are the jobs that wait to be
+        /// tried again after such an error. With `failure`, the group's failed jobs are then dismissed from it.
         pub async fn cancel_matching(
             &self, scope: &Scope, filter: &JobFilter, cursor: Option<String>,
         ) -> Result<Cancelled, Error>;
@@ -110,6 +114,16 @@ forward! {
         pub async fn retry_matching(
             &self, scope: &Scope, filter: &JobFilter, cursor: Option<String>,
         ) -> Result<Retried, Error>;
+    }
+
+    failure_calls {
+        /// Lists failed jobs in groups, by task and kind of error: the largest first, and up to 100 at a time.
+        pub async fn failures(
+            &self, scope: &Scope, filter: &FailureFilter, paging: &Paging,
+        ) -> Result<Page<FailureGroup>, Error>;
+
+        #[doc(hidden)]
+        pub async fn new_errors(&self) -> Result<Vec<NewError>, Error>;
     }
 
     batch_calls {
@@ -126,6 +140,11 @@ forward! {
 
         /// Reads a batch once it has ended, or as it stands after `limit`.
         pub async fn wait_batch(&self, scope: &Scope, id: Id, limit: Duration) -> Result<Batch, Error>;
+
+        /// Lists the batches that are in a state, or in any, newest first.
+        pub async fn batches_in(
+            &self, scope: &Scope, state: Option<State>, paging: &Paging,
+        ) -> Result<Page<Batch>, Error>;
 
         /// Lists batches, newest first.
         pub async fn batches(&self, scope: &Scope, paging: &Paging) -> Result<Page<Batch>, Error>;
@@ -146,6 +165,9 @@ forward! {
     tenant_calls {
         /// Reads a tenant.
         pub async fn tenant(&self, name: &str) -> Result<Tenant, Error>;
+
+        /// Says why a tenant's jobs wait, for the largest groups of them first.
+        pub async fn backlog(&self, name: &str) -> Result<Vec<Backlog>, Error>;
 
         /// Lists tenants by name.
         pub async fn tenants(&self, paging: &Paging) -> Result<Page<Tenant>, Error>;
@@ -255,9 +277,15 @@ forward! {
     usage_calls {
         /// Reports usage, up to this moment. It outlives the jobs, and the tenant.
         pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<Usage>, Error>;
+
+        /// Reports usage by task, which is kept for 62 days. The query's `group` has no effect.
+        pub async fn task_usage(&self, query: &UsageQuery) -> Result<Vec<TaskUsage>, Error>;
     }
 
     pool_calls {
+        #[doc(hidden)]
+        pub async fn task_totals(&self, pool: &str, limit: usize) -> Result<(Vec<TaskTotals>, u64), Error>;
+
         /// Reads a pool.
         pub async fn pool(&self, name: &str) -> Result<Pool, Error>;
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use crate::caller::Caller;
 use crate::commands::batch::BatchCalls;
 use crate::commands::cell::CellCalls;
+use crate::commands::failure::FailureCalls;
 use crate::commands::fleet::FleetCalls;
 use crate::commands::job::JobCalls;
 use crate::commands::key::KeyCalls;
@@ -104,6 +105,10 @@ impl Store {
 
     pub(crate) fn job_calls(&self) -> JobCalls<'_> {
         JobCalls { caller: &self.caller, tail: &self.tail }
+    }
+
+    pub(crate) fn failure_calls(&self) -> FailureCalls<'_> {
+        FailureCalls { caller: &self.caller }
     }
 
     pub(crate) fn batch_calls(&self) -> BatchCalls<'_> {

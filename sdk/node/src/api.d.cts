@@ -70,6 +70,11 @@ export interface TaskOptions<P> extends Options {
   permanent?: ReadonlyArray<abstract new (...args: never[]) => unknown>;
 }
 
+export interface WatchOptions {
+  /** For how long the URL works: 15 minutes unless stated, and at most 24 hours. */
+  expiresInMs?: number;
+}
+
 export interface BatchOptions
   extends Pick<Options, "tenant" | "idempotencyKey" | "pool" | "priority" | "metadata" | "deadline"> {
   onFailure?: "continue" | "cancel";
@@ -141,6 +146,8 @@ export interface JobHandle<R = unknown> {
   info(): Promise<JobInfo>;
   /** Its log so far. */
   logs(): Promise<string>;
+  /** A URL through which a browser follows its progress, with no API key. */
+  watchUrl(options?: WatchOptions): Promise<string>;
   /** Ends it if it waits, and tells it to stop if it runs. */
   cancel(): Promise<JobInfo>;
   /** Queues it again, if it has failed or been cancelled. */
@@ -154,6 +161,8 @@ export interface BatchHandle {
   info(): Promise<BatchInfo>;
   /** The jobs that have been made so far, in order. */
   jobs(): Promise<JobHandle[]>;
+  /** A URL through which a browser follows its progress, with no API key. */
+  watchUrl(options?: WatchOptions): Promise<string>;
   cancel(): Promise<BatchInfo>;
   /** Runs its failed and cancelled jobs again, stage by stage. */
   retry(): Promise<BatchInfo>;

@@ -59,6 +59,7 @@ function failure({ permanent = [] }, error) {
       : `it threw ${typeof error === "object" ? "an object that is no Error" : inspect(error)}`;
   return {
     error: summary.slice(0, 2001).toWellFormed(),
+    type: error instanceof Error ? String(error.name).toWellFormed() : undefined,
     traceback: stacksOf(error, 0).slice(0, TRACEBACK_CHARS).toWellFormed() || undefined,
     retry:
       ![PermanentError, ...permanent].some((kind) => error instanceof kind) &&

@@ -3,6 +3,7 @@ const { JobCancelled, JobFailed, WaitTimeout } = require("./errors.cjs");
 
 /** @typedef {import("./client.cjs").Client} Client */
 /** @typedef {import("./api.cjs").WaitOptions} WaitOptions */
+/** @typedef {import("./api.cjs").WatchOptions} WatchOptions */
 
 const POLL_MS = 25_000;
 const TRACEBACK = "[traceback]\n";
@@ -43,6 +44,17 @@ async function readPages(client, path) {
       return items;
     }
   }
+}
+
+/**
+ * @param {Client} client
+ * @param {string} path
+ * @param {WatchOptions} [options]
+ * @returns {Promise<string>}
+ */
+async function watchUrl(client, path, { expiresInMs } = {}) {
+  const body = JSON.stringify({ expires_in_ms: expiresInMs });
+  return (await client.ask({ method: "POST", path: `${path}/watch`, body })).url;
 }
 
 class JobHandle {
@@ -86,6 +98,11 @@ class JobHandle {
     return (await readPages(this.#client, `${this.#path}/logs?`)).map((entry) => entry.text).join("");
   }
 
+  /** @param {WatchOptions} [options] */
+  watchUrl(options) {
+    return watchUrl(this.#client, this.#path, options);
+  }
+
   cancel() {
     return this.#client.ask({ method: "POST", path: `${this.#path}/cancel` });
   }
@@ -121,6 +138,11 @@ class BatchHandle {
   async jobs() {
     const path = `/v1/jobs?batch=${encodeURIComponent(this.id)}&order=oldest&limit=1000&`;
     return (await readPages(this.#client, path)).map((job) => new JobHandle(this.#client, job.id));
+  }
+
+  /** @param {WatchOptions} [options] */
+  watchUrl(options) {
+    return watchUrl(this.#client, this.#path, options);
   }
 
   cancel() {

@@ -231,7 +231,7 @@ class Inline extends Client {
     if (collection === "tenants") {
       return this.#ofSchedules(request.method, pathname, body);
     }
-    if (body) {
+    if (body && action !== "watch") {
       const items = body.jobs?.map((/** @type {any} */ job) => this.#add(job));
       return { status: 200, body: items ? { items } : isJob ? this.#add(body) : this.#addBatch(body) };
     }
@@ -241,6 +241,9 @@ class Inline extends Client {
     const jobs = isJob ? this.submitted.filter((job) => job.id === id) : this.#members(id);
     if (jobs.length === 0) {
       return { status: 404, body: { code: "not_found", detail: `there is no ${id}` } };
+    }
+    if (action === "watch") {
+      return { status: 200, body: { url: `http://evenhand.invalid/watch/${id}` } };
     }
     for (const job of jobs) {
       job.steer(action);

@@ -32,6 +32,7 @@ struct Directive {
     result: Option<Json>,
     error: Option<String>,
     code: Option<Code>,
+    r#type: Option<String>,
     traceback: Option<String>,
     /// An app marks each line with its attempt's.
     #[serde(rename = "token")]
@@ -145,7 +146,7 @@ impl Directives {
                 Some(Code::InvalidPayload) => Failure::new("invalid_payload", message).permanent(),
                 Some(Code::InvalidResult) => Failure::new("invalid_result", message).permanent(),
                 Some(Code::StepsChanged) => Failure::new("steps_changed", message).permanent(),
-                None => Failure::new("handler_error", message),
+                None => Failure::new("handler_error", message).of_type(directive.r#type.as_deref()),
             })
         });
         self.ending = failed.or(directive.result.map(succeed)).or(self.ending.take());

@@ -65,12 +65,18 @@ impl Exposition {
     }
 
     /// If the name ends in `_seconds`, the histogram is taken to be of milliseconds.
-    pub fn histogram(&mut self, name: &'static str, help: &'static str, pool: Label, histogram: &Histogram) {
+    pub fn histogram(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[Label],
+        histogram: &Histogram,
+    ) {
         let unit = if name.ends_with("_seconds") { 1000.0 } else { 1.0 };
         let bounds = histogram.bounds.iter().map(|bound| bound / unit).chain([f64::INFINITY]);
         let counts = histogram.counts.iter().map(|count| *count as u64).chain(std::iter::repeat(0));
         let value = Value::Histogram { sum: histogram.sum / unit, buckets: bounds.zip(counts).collect() };
-        self.push(name, help, &[pool], value);
+        self.push(name, help, labels, value);
     }
 
     pub fn into_text(self) -> String {

@@ -68,8 +68,12 @@ def _failure(task: Task[..., Any, Any], error: BaseException) -> dict[str, objec
     )
     text = "".join(part if len(part) < 2000 else part[:2000] + " [truncated]\n" for part in parts)
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    kind = type(error)
+    # As the summary begins with it.
+    type_name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.").removeprefix("__main__.")
     failure: dict[str, object] = {
         "error": without_surrogates(summary[:2001]),
+        "type": without_surrogates(type_name),
         "traceback": without_surrogates(text[-_TRACEBACK_CHARS:]),
     }
     if isinstance(error, Retry):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from urllib.parse import quote
 
 from ._client import Client, Flow, Request
 from ._errors import JobCancelled, JobFailed
-from ._options import Duration, seconds
+from ._options import Duration, milliseconds, seconds
 
 R = TypeVar("R")
 
@@ -61,6 +62,12 @@ def _await_end(client: Client, path: str, timeout: Duration | None) -> Flow[Any]
         if time.monotonic() >= until:
             why = f": {found['waiting']['detail']}" if found.get("waiting") else ""
             raise TimeoutError(f"{found['id']} is still {found['state']}{why}")
+
+
+def _watch_url(client: Client, path: str, expires_in: Duration | None) -> Flow[str]:
+    life_ms = None if expires_in is None else milliseconds("expires_in", expires_in)
+    body = json.dumps({"expires_in_ms": life_ms}).encode()
+    return str((yield from client.ask(Request("POST", f"{path}/watch", body)))["url"])
 
 
 def read_pages(client: Client, path: str) -> Flow[list[Any]]:
@@ -127,6 +134,13 @@ class JobHandle(Generic[R]):
     async def alogs(self) -> str:
         return await self._client.arun(self._logs())
 
+    def watch_url(self, expires_in: Duration | None = None) -> str:
+        """A URL through which a browser follows its progress, with no API key. It works for 15 minutes."""
+        return self._client.run(_watch_url(self._client, self._path, expires_in))
+
+    async def awatch_url(self, expires_in: Duration | None = None) -> str:
+        return await self._client.arun(_watch_url(self._client, self._path, expires_in))
+
     def cancel(self) -> JobInfo:
         """Ends it if it waits, and tells it to stop if it runs."""
         return self._client.run(self._ask("POST", "/cancel"))
@@ -181,6 +195,13 @@ class BatchHandle:
 
     async def ajobs(self) -> list[JobHandle[Any]]:
         return await self._client.arun(self._jobs())
+
+    def watch_url(self, expires_in: Duration | None = None) -> str:
+        """A URL through which a browser follows its progress, with no API key. It works for 15 minutes."""
+        return self._client.run(_watch_url(self._client, self._path, expires_in))
+
+    async def awatch_url(self, expires_in: Duration | None = None) -> str:
+        return await self._client.arun(_watch_url(self._client, self._path, expires_in))
 
     def cancel(self) -> BatchInfo:
         """Starts no more of its jobs, and tells those that run to stop."""

@@ -242,13 +242,15 @@ class Inline(Client):
             return self._of_schedules(request.method, address.path, body)
         if id == "bulk":
             return Response(200, {"items": [{"id": self._add(job).id} for job in body["jobs"]]})
-        if body:
+        if body and action != "watch":
             return Response(201, {"id": self._add(body).id if is_job else self._add_batch(body)})
         if not id:
             members = self._members(parse_qs(address.query)["batch"][0])
             return Response(200, {"items": [job._view() for job in members], "next_cursor": None})
         if id not in (self._by_id if is_job else self._batches):
             return Response(404, {"status": 404, "code": "not_found", "detail": f"there is no {id}"})
+        if action == "watch":
+            return Response(200, {"url": f"http://evenhand.invalid/watch/{id}"})
         if action == "logs":
             return Response(200, {"items": self._by_id[id]._log, "next_cursor": None})
         self._steer([self._by_id[id]] if is_job else self._members(id), action)

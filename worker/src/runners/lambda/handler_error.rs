@@ -62,6 +62,9 @@ impl HandlerError {
     /// Its stack trace goes to the log. A type may be given with its module's path, or without. Ruby's runtime
     /// writes it as `Function<Type>`.
     pub fn failure(self, permanent_types: &[String], context: &Context) -> Failure {
+        if !self.frames.is_empty() {
+            context.log("[traceback]");
+        }
         self.frames.iter().for_each(|frame| context.log(frame.trim_end()));
         let inner =
             self.kind.strip_prefix("Function<").and_then(|rest| rest.strip_suffix('>')).unwrap_or(&self.kind);
@@ -72,6 +75,9 @@ impl HandlerError {
             .chain(["PermanentError"])
             .any(|name| names.contains(&name));
         let message = format!("{}: {}", self.kind, self.message);
-        Failure { permanent, ..Failure::new("handler_error", message.trim_start_matches(": ")) }
+        Failure {
+            permanent,
+            ..Failure::new("handler_error", message.trim_start_matches(": ")).of_type(Some(&self.kind))
+        }
     }
 }
