@@ -6,6 +6,7 @@ mod hosts;
 mod interfaces;
 mod jobs;
 mod neighbours;
+mod on_call;
 mod operations;
 mod placement;
 mod scaling;

@@ -33,7 +33,7 @@ function error_kinds.pattern(failure)
   if own and line:sub(1, #own) == own then
     line = line:sub(#own + 1):match('^:?%s*(.*)$')
   end
-  return cut(line:gsub(WORD, mask):gsub('%*[*,%s]*%*', '*'), PATTERN_BYTES)
+  return cut(line:gsub(WORD, mask):gsub('%*[*,=%s]*%*', '*'), PATTERN_BYTES)
 end
 
 --- The ids of an error's kind, and of the broader kind that leaves its message out. They are the same in every cell.

@@ -4,10 +4,10 @@ use crate::interfaces::roles::{key, secured};
 use crate::support::browser::{Browser, ENTER, TAB};
 use crate::support::*;
 
-const HOSTILE: &str =
+pub const HOSTILE: &str =
     "<img src=x onerror=document.title='hacked'></pre><script>document.title='hacked'</script>";
 
-async fn signed_in(api: &Api) -> Option<Browser> {
+pub async fn signed_in(api: &Api) -> Option<Browser> {
     let browser = Browser::open(&api.url).await?;
     browser.go("/").await;
     browser.type_into("[name=key]", &format!("wrong{ENTER}")).await;
@@ -74,7 +74,9 @@ async fn every_page_fits_a_phone_keeps_text_as_text_and_acts_in_bulk() {
     let batch = fleet.store.submit_batch(&batch(unserved)).await.unwrap().id;
     fleet.store.quarantine("acme", false, &Author::new("test").because(HOSTILE)).await.unwrap();
 
-    let own = [format!("/jobs/{}", failed[0]), format!("/batches/{batch}"), format!("/tenants/{tenant}")];
+    let group = format!("/failures/{}", fleet.job(failed[0]).await.failure.unwrap());
+    let own =
+        [format!("/jobs/{}", failed[0]), format!("/batches/{batch}"), format!("/tenants/{tenant}"), group];
     let lists = ["/", "/tenants", "/tenants/acme", "/jobs", "/batches", "/trouble", "/workers", "/audit"];
     for width in [360, 1280] {
         browser.resize(width, 800).await;
@@ -84,6 +86,7 @@ async fn every_page_fits_a_phone_keeps_text_as_text_and_acts_in_bulk() {
             assert_eq!(browser.evaluate(checks).await, json!([true, null, true]), "{path} at {width}");
         }
     }
+    assert!(browser.text("#traceback").await.contains(HOSTILE));
     browser.go(&own[0]).await;
     assert!(browser.text("#payload").await.contains(HOSTILE) && browser.text("#log").await.contains(HOSTILE));
     let background = || browser.evaluate("getComputedStyle(document.body).backgroundColor");

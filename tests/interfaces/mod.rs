@@ -1,7 +1,7 @@
 //! The HTTP API, the command line and the dashboard.
 
 mod cli;
-mod dashboard;
+pub mod dashboard;
 mod examples;
 pub mod http;
 mod monitoring;

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::support::fleet::start_scheduler;
+use crate::support::fleet::{start_scheduler, start_worker};
 use crate::support::process::run;
+use crate::support::prometheus::Prometheus;
 use crate::support::*;
 
 // Users' alerts and dashboards query these names, so none may change.
 const GAUGES: &str = "
     jobs queue_depth oldest_wait_seconds starvation_seconds workers slots utilization_ratio demand_slots
     desired_workers scaling_fails paused fairness_index contending_tenants stuck_jobs unserved_jobs
-    resource_capacity resource_used held_slots reserved omitted_pools plan_outstanding_cost
+    resource_capacity resource_used held_slots reserved omitted_pools omitted_tasks plan_outstanding_cost
     tenant_running_jobs tenant_queued_jobs tenant_oldest_wait_seconds tenant_received_slots tenant_owed_slots
     tenant_stored_bytes damaged_records troubled_schedules cell_up cell_tenants moving_tenants forwarding_jobs redis_memory_used_bytes redis_memory_max_bytes";
 const COUNTERS: &str = "
@@ -18,8 +19,9 @@ const COUNTERS: &str = "
     lost_leases_total stale_results_total retries_total repeated_hand_backs_total admitted_cost_total
     rejected_cost_total warned_cost_total attempts_total finished_jobs_total lent_reservations_total schedule_ticks_total
     tenant_starts_total tenant_occupied_seconds_total tenant_admitted_cost_total tenant_rejected_cost_total
-    tenant_slo_starts_total tenant_slo_met_total plan_slo_starts_total plan_slo_met_total";
-const HISTOGRAMS: &str = "wait_seconds runtime_seconds slowdown cancellation_seconds";
+    tenant_slo_starts_total tenant_slo_met_total plan_slo_starts_total plan_slo_met_total task_attempts_total";
+const HISTOGRAMS: &str =
+    "wait_seconds runtime_seconds slowdown cancellation_seconds task_wait_seconds task_runtime_seconds";
 
 async fn assert_promtool_passes(fleet: &Fleet) {
     if has_program("promtool") {
@@ -73,6 +75,12 @@ async fn two_schedulers_give_the_same_exact_counts_and_promtool_passes_them() {
             ("attempts_total{,outcome=\"handed_back\"}", 3),
             ("finished_jobs_total{,state=\"failed\"}", 1),
             ("retries_total{}", 2),
+            ("task_attempts_total{,task=\"fail\",outcome=\"failed\"}", 3),
+            ("task_attempts_total{,task=\"noop\",outcome=\"succeeded\"}", 20),
+            ("task_attempts_total{,task=\"sleep\",outcome=\"lost\"}", 1),
+            ("task_attempts_total{,task=\"echo\",outcome=\"failed\"}", 0),
+            ("task_wait_seconds_count{,task=\"sleep\"}", 5),
+            ("task_runtime_seconds_count{,task=\"noop\"}", 20),
             ("lost_leases_total{}", 1),
             ("repeated_hand_backs_total{}", 1),
             ("admitted_cost_total{}", 28),
@@ -114,7 +122,8 @@ async fn names_types_and_bucket_bounds_are_the_released_ones() {
     assert_eq!(names, samples.map(|line| line.split(['{', ' ']).next().unwrap().to_owned()).collect());
 
     for name in HISTOGRAMS.split_whitespace() {
-        let start = format!("evenhand_{name}_bucket{{pool=\"default\",le=\"");
+        let task = if name.starts_with("task") { "task=\"sleep\"," } else { "" };
+        let start = format!("evenhand_{name}_bucket{{pool=\"default\",{task}le=\"");
         let bounds = text.lines().filter_map(|line| line.strip_prefix(&start)?.split('"').next());
         let released = match name {
             "slowdown" => "1 1.5 2 3 5 10 30 100 1000 +Inf",
@@ -126,7 +135,7 @@ async fn names_types_and_bucket_bounds_are_the_released_ones() {
 }
 
 #[tokio::test]
-async fn series_stay_bounded_however_many_tenants_pools_and_plans() {
+async fn series_stay_bounded_however_many_tenants_pools_plans_and_tasks() {
     let fleet = Fleet::start().await;
     for number in 0..110 {
         fleet.store.set_plan(&format!("plan-{number}"), &change(json!({})), &by()).await.unwrap();
@@ -135,8 +144,18 @@ async fn series_stay_bounded_however_many_tenants_pools_and_plans() {
     let jobs = (0..8000)
         .map(|number| NewJob::new("work").tenant(format!("t{number}")).pool(format!("pool-{}", number % 25)));
     fleet.store.submit_many(jobs).await;
+    for pool in (0..25).map(|number| format!("pool-{number}")) {
+        let tasks = (0..100).map(|number| format!("task-{number}")).collect();
+        let (id, name, slots) = (pool.clone(), pool.clone(), 1);
+        fleet
+            .store
+            .register(&internal::Registration { id, name, pool, tasks, slots, ..Default::default() })
+            .await
+            .unwrap();
+    }
     let metrics = scrape(&fleet.api).await;
-    assert!((4000..5000).contains(&metrics.len()) && metrics["omitted_pools"] == 6.0, "{}", metrics.len());
+    assert_eq!(metrics["omitted_tasks"], 20.0 * 85.0);
+    assert!((7000..8000).contains(&metrics.len()) && metrics["omitted_pools"] == 6.0, "{}", metrics.len());
 }
 
 #[tokio::test]
@@ -162,37 +181,20 @@ async fn every_alert_is_tested_and_has_a_runbook_entry() {
 
 #[tokio::test]
 async fn every_grafana_query_has_data_from_a_prometheus_that_scrapes_the_demo() {
-    if !has_program("prometheus") {
-        return;
-    }
-    let (folder, port) = (tempfile::tempdir().unwrap(), redis_server::free_port());
-    let path = |name: &str| folder.path().join(name).display().to_string();
-    let demo = Process::start(
-        process::EVENHAND,
-        &["dev", "--demo", "--listen", "127.0.0.1:0", "--data", &path("data")],
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ["dev", "--demo", "--listen", "127.0.0.1:0", "--data", folder.path().to_str().unwrap()];
+    let demo = Process::start(process::EVENHAND, &flags);
     let api = Api::new(demo.word_after("listening on ").await);
-    let config = json!({"scrape_configs": [{"job_name": "evenhand", "scrape_interval": "1s", "static_configs": [{"targets": [api.url[7..]]}]}]});
-    std::fs::write(path("config"), config.to_string()).unwrap();
-    let flags = [
-        "--config.file",
-        &path("config"),
-        "--storage.tsdb.path",
-        &path("series"),
-        "--web.listen-address",
-        &format!("127.0.0.1:{port}"),
-    ];
-    let (server, prometheus) =
-        (Process::start("prometheus", &flags), Api::new(format!("http://127.0.0.1:{port}")));
-    server.word_after("ready to receive web requests").await;
+    let Some(prometheus) = Prometheus::scraping(&api).await else { return };
     let has_data = async |query: &str| {
         let query = query.replace("$cell", "").replace("$pool", "default").replace("$__rate_interval", "5m");
-        let answer = Api::try_send(prometheus.request("GET", "/api/v1/query").query(&[("query", &query)]))
-            .await
-            .unwrap();
-        assert_eq!(answer.status, 200, "{query}: {}", answer.text);
-        answer.json["data"]["result"].as_array().unwrap().iter().any(|series| series["value"][1] != "NaN")
+        !prometheus.series(&query).await.is_empty()
     };
+    // The demo has no quota, and deploys nothing.
+    api.send("PATCH", "/v1/quotas/mail", json!({"rates": {"requests": {"per_second": 9, "burst": 9}}})).await;
+    let redis_url = demo.word_after("Redis is at ").await;
+    let _deployed = start_worker(&redis_url, &["--app-version", "v2", "--exec", "mail=exit 65"]).await;
+    api.submit(json!({"task": "mail", "quota": "mail"})).await;
     // The demo cancels nothing by itself.
     eventually!(has_data("evenhand_slots").await);
     let id = api.submit(json!({"task": "sleep", "payload": {"ms": 600_000}})).await;

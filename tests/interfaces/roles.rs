@@ -15,6 +15,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /healthz", ANYONE),
     ("GET /readyz", ANYONE),
     ("GET /openapi.json", ANYONE),
+    ("GET /watch/{token}", ANYONE),
     ("POST /v1/jobs", PRODUCERS),
     ("POST /v1/jobs/bulk", PRODUCERS),
     ("GET /v1/jobs/{id}/logs", PRODUCERS),
@@ -30,6 +31,11 @@ const ROUTES: &[(&str, &str)] = &[
     ("POST /v1/batches/{id}/cancel", FOLLOWERS),
     ("POST /v1/batches/{id}/retry", FOLLOWERS),
     ("GET /v1/events", FOLLOWERS),
+    ("GET /v1/failures", FOLLOWERS),
+    ("GET /v1/failures/{id}", FOLLOWERS),
+    ("GET /v1/tenants/{name}/waiting", FOLLOWERS),
+    ("POST /v1/jobs/{id}/watch", PRODUCERS),
+    ("POST /v1/batches/{id}/watch", PRODUCERS),
     ("GET /v1/usage", FOLLOWERS),
     ("GET /v1/tenants/{name}", FOLLOWERS),
     ("GET /v1/batches/{id}/results", PRODUCERS),
@@ -113,6 +119,8 @@ async fn every_route_in_the_document_admits_exactly_its_roles() {
             "the document lacks the schema {name}"
         );
     }
+    let watched = admin.submit(json!({"task": "noop"})).await;
+    let watch = admin.post(&format!("/v1/jobs/{watched}/watch"), "").await.json["url"].take();
     let mut walked = 0;
     for (path, item) in document.json["paths"].as_object().unwrap() {
         for method in item.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
@@ -132,6 +140,7 @@ async fn every_route_in_the_document_admits_exactly_its_roles() {
                 let path = path
                     .replace("{id}", &Id::from_number(1).to_string())
                     .replace("{name}", &tenant)
+                    .replace("{token}", watch.as_str().unwrap().rsplit('/').next().unwrap())
                     .replace("{task}", "noop")
                     .replace("{schedule}", "nightly");
                 // A cell that took tenants would have no worker for the routes that follow.
@@ -166,7 +175,9 @@ async fn a_tenant_sees_and_touches_only_its_own() {
         ("theirs".into(), &json!(own))
     );
 
-    for (method, path) in [("GET", ""), ("GET", "/logs"), ("POST", "/cancel"), ("POST", "/retry")] {
+    for (method, path) in
+        [("GET", ""), ("GET", "/logs"), ("POST", "/cancel"), ("POST", "/retry"), ("POST", "/watch")]
+    {
         assert_eq!(ours.send(method, &format!("/v1/jobs/{job}{path}"), "").await.status, 404);
     }
     assert_eq!(ours.get(&format!("/v1/batches/{batch}")).await.status, 404);
@@ -174,8 +185,11 @@ async fn a_tenant_sees_and_touches_only_its_own() {
     let stated = json!({"cron": "@daily", "job": {"task": "echo"}});
     assert_eq!(ours.send("PUT", "/v1/tenants/theirs/schedules/nightly", stated).await.status, 403);
     assert_eq!(ours.post(&format!("/v1/batches/{batch}/cancel"), "").await.status, 404);
+    assert_eq!(ours.post(&format!("/v1/batches/{batch}/watch"), "").await.status, 404);
     for path in [
         "jobs?tenant=theirs",
+        "failures?tenant=theirs",
+        "tenants/theirs/waiting",
         "batches?tenant=theirs",
         "events?tenant=theirs",
         "usage?tenant=theirs",
@@ -206,6 +220,7 @@ async fn a_tenant_sees_and_touches_only_its_own() {
         "batches",
         "usage",
         "usage?group=day",
+        "usage?group=task",
         "tenants/ours",
     ] {
         let answer = ours.get(&format!("/v1/{path}")).await;

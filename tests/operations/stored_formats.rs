@@ -123,9 +123,9 @@ fn as_format_1(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(as_format_1).collect(),
         Value::Object(fields) => {
-            let kept = fields
-                .into_iter()
-                .filter(|(name, _)| !["stored_bytes", "max_schedules", "stage"].contains(&&**name));
+            let kept = fields.into_iter().filter(|(name, _)| {
+                !["stored_bytes", "max_schedules", "stage", "failure", "worker_name"].contains(&&**name)
+            });
             kept.map(|(name, field)| (name, as_format_1(field))).collect()
         }
         other => other,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::fairness::FairnessAudit;
 use super::snapshot::{Job, Read, Snapshot, amounts, unpack};
-use super::{Verdict, batching, books, gates, handoffs, isolation, placement, require, schedules, waiting};
+use super::{
+    Verdict, batching, books, failures, gates, handoffs, isolation, placement, require, schedules, waiting,
+};
 
 /// What the workload knows of the step that it took.
 #[derive(Default)]
@@ -49,6 +51,7 @@ impl Auditor {
         );
         check_changes(&before, &after, claims)?;
         books::check(&after)?;
+        failures::check(&after)?;
         placement::check(&before, &after)?;
         batching::check(&before, &after)?;
         handoffs::check(&before, &after)?;

@@ -66,11 +66,11 @@ end
 local STATES = 'scheduled queued running succeeded failed cancelled'
 local STATE_NAMES = words(STATES)
 local pool = laid_out(
-  '<' .. string.rep('d', 32) .. 'B' .. string.rep('I4c0', 8),
+  '<' .. string.rep('d', 32) .. 'B' .. string.rep('I4c0', 9),
   STATES
     .. ' slots workers clock epoch contended at_ms reclaim_ms lapse_ms floors unlent lent holding held_ms preemptible'
     .. ' fleet_epoch planned_ms preempted_ms kept_bytes failed_bytes stale slot_ms blocked surveyed_ms stint survey_ms'
-    .. ' wake_ms has_idle +ready +settings +hosts +scale +counters +stops +tasks *rare',
+    .. ' wake_ms has_idle +ready +settings +hosts +scale +counters +stops +tasks +task_counts *rare',
   function(named)
     named.counts, named.capacity = {}, named.hosts.capacity
     for _, state in ipairs(STATE_NAMES) do
@@ -122,7 +122,8 @@ end
 
 -- A job's values: state, tenant, pool, task, worker, seq, generation, created, since, finished (or queued, while it
 -- runs), token, the bytes of its payload and metadata, whether it is handed off; then its options and its trail;
--- and in the newest format what may change after its end: whether it is needed, and its count of live children.
+-- and in the newest format what may change after its end: whether it is needed, its count of live children, and
+-- its group of failures, which is `true` once it has been dismissed.
 local function old_job(key)
   local packed = record(key)
   local fields, rest = values('<sssssI6I4I6I6I6dI2c0I2c0', packed)
@@ -159,8 +160,8 @@ local function job(key)
   for i, attempt in ipairs(trail.attempts or {}) do
     trail.attempts[i] = unpacked(attempt)
   end
-  local unended = trail.unended or 0
-  trail.sizes, trail.failed_on, trail.unended = nil, nil, nil
+  local later = cmsgpack.pack(marks % 32 >= 16, trail.unended or 0, trail.group or trail.is_dismissed or false)
+  trail.sizes, trail.failed_on, trail.unended, trail.group, trail.is_dismissed = nil, nil, nil, nil, nil
   if hash.gate then
     local place, stand, _, _, ticket = struct.unpack('<BBBBd', hash.gate)
     options.key, options.uses, trail.ticket = hash.key, hash.uses, ticket
@@ -168,7 +169,7 @@ local function job(key)
   end
   -- stylua: ignore
   return cmsgpack.pack(hash.state, hash.tenant, own_pool, hash.task, worker_id, seq, generation, created, since,
-    finished, token, bytes, marks >= 32) .. sorted(options) .. sorted(trail) .. cmsgpack.pack(marks % 32 >= 16, unended)
+    finished, token, bytes, marks >= 32) .. sorted(options) .. sorted(trail) .. later
 end
 
 local function share(key)
@@ -176,7 +177,8 @@ local function share(key)
   local stored = {}
   local fields, at
   if is_new(packed) then
-    fields, at = values('<I4c0I4c0I4c0sBddI4ddddi4i4i4i4i4i4i4i4ddsddddd' .. string.rep('d', 13) .. 'BI4', packed, 5)
+    local rest = string.rep('d', 13) .. string.rep('x', 20) .. 'BI4'
+    fields, at = values('<I4c0I4c0I4c0sBddI4ddddi4i4i4i4i4i4i4i4ddsddddd' .. rest, packed, 5)
     for kind = 13, 1, -1 do
       stored[kind] = table.remove(fields, #fields - 2)
     end
@@ -195,6 +197,14 @@ local function share(key)
   return cmsgpack.pack(unpack(fields))
 end
 
+local function ledger(key)
+  local flat, all = redis.call('HGETALL', key), {}
+  for i = 1, #flat, 2 do
+    all[flat[i]] = unpacked(flat[i + 1])
+  end
+  return sorted(all)
+end
+
 -- stylua: ignore
 local readers = { job = job, share = share, pool = pool, cell = cell, worker = worker, plan = plan, tenant = record,
   batch = record, gang = record, quota = record, schedule = record, lane = entries, kept = entries, ends = scored,
@@ -208,6 +218,7 @@ for _, kind in ipairs(words('webhook-tenants key-lines quota-lines quota-passes 
   readers[kind] = members
 end
 readers['quota-timers'] = scored
+readers.failure, readers['failure-of'], readers.failures, readers['failures-of'] = members, members, ledger, ledger
 local dump = {}
 for _, key in ipairs(redis.call('KEYS', '*')) do
   local read = readers[key:match('^[^:]*', 17)]

@@ -6,6 +6,7 @@
 mod auditor;
 mod batching;
 mod books;
+mod failures;
 mod fairness;
 mod gates;
 mod handoffs;
@@ -308,4 +309,10 @@ async fn a_tick_that_is_not_marked_as_fired_is_caught() {
         objection_to("commands.schedule_fire", "left == 0 and order.upto_ms or", "order.upto_ms - 1500 or")
             .await;
     assert!(objection.contains("tick"), "{objection}");
+}
+
+#[tokio::test]
+async fn a_retried_job_that_stays_in_its_group_is_caught() {
+    let objection = objection_to("lifecycle.failures", "record.count - 1", "record.count").await;
+    assert!(objection.contains("groups of failures") || objection.contains("miscounts"), "{objection}");
 }

@@ -69,7 +69,7 @@ impl World {
                 .await
                 .map(drop),
             13..17 if on => store.quarantine(tenant, self.random.bool(), &by()).await.map(drop),
-            13..17 => store.release(tenant, &by()).await.map(drop),
+            13..17 => store.release(tenant, &by()).await.and(self.dismiss_group(tenant).await),
             17..19 => store.set_task_paused(pool, self.pick(&TASKS), on, &by()).await,
             19 => {
                 let (from, to) = (self.lab.time(400), self.lab.time(self.random.i64(500..2000)));

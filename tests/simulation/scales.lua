@@ -19,12 +19,12 @@ local SHARED = set_of([[
   pool pools plan plans worker workers worker-ids orders absences offered idle fleet ready parked wakes active survey
   samples stuck stragglers tenants usage usage-tenants due-tenants deadline-tenants expiry-tenants webhook-tenants
   share lane kept kept-ages kept-sizes heaviest quota quotas quota-turns quota-passes quota-timers
-  tick-tenants troubled-schedules
+  tick-tenants troubled-schedules task-totals task-usage versions error-kinds new-errors failures failure failure-of
 ]])
 -- These are a tenant's, and small or counted with its jobs.
 local OWN = set_of([[
   tenant buckets profiles due deadlines jobs-of-tenant batches-of-tenant api-keys-of-tenant key-lines clearances stakes
-  quota-lines schedules ticks
+  quota-lines schedules ticks failures-of
 ]])
 local OF_JOBS = { job = 'jobs', payload = 'jobs', result = 'results', log = 'logs', checkpoint = 'checkpoints' }
 local OF_TENANTS = { idempotency = 'idempotency_keys', webhooks = 'webhooks', ['rejected-of'] = 'rejected' }

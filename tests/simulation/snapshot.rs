@@ -113,6 +113,11 @@ impl Job {
         self.0.get(16).map_or(0, Value::int)
     }
 
+    /// Its group of failures; true if it was dismissed, false if it has none, and nil in format 1.
+    pub fn group(&self) -> &Value {
+        self.0.get(17).unwrap_or(&Value::Nil)
+    }
+
     pub fn cost(&self) -> i64 {
         self.option("cost").int().max(1)
     }

@@ -124,6 +124,20 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", screen).await;
     }
 
+    /// Saves the whole page at a desk's width and a phone's, if `SCREENSHOTS` names a folder.
+    pub async fn photograph(&self, name: &str) {
+        use base64::prelude::*;
+        let Ok(folder) = std::env::var("SCREENSHOTS") else { return };
+        for width in [390, 1280] {
+            self.resize(width, 300).await;
+            let height = self.evaluate("Math.min(document.documentElement.scrollHeight, 2200)").await;
+            self.resize(width, height.as_u64().unwrap() as u32).await;
+            let image = self.devtools("Page.captureScreenshot", json!({})).await;
+            let bytes = BASE64_STANDARD.decode(image["data"].as_str().unwrap()).unwrap();
+            std::fs::write(format!("{folder}/{name}-{width}.png"), bytes).unwrap();
+        }
+    }
+
     /// What scripts have thrown, and what the page's policy has blocked.
     pub async fn errors(&self) -> Vec<Value> {
         let mut log = self.try_call("se/log", json!({"type": "browser"})).await.unwrap();

@@ -2,6 +2,7 @@ pub mod browser;
 pub mod fleet;
 pub mod lab;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod redis_server;
 pub mod road;
