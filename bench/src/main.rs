@@ -3,6 +3,7 @@
 mod batches;
 mod cells;
 mod compare;
+mod failures;
 mod fairness;
 mod footprint;
 mod handlers;
@@ -63,6 +64,8 @@ enum Command {
     Neighbours(neighbours::Flags),
     /// The dashboard and the metrics, with 8,000 tenants and a million jobs
     Pages,
+    /// The groups of failures, with a million failed jobs whose messages all differ
+    Failures,
     /// How soon preemption gives a floor back, and placement on 500 workers
     Placement,
     /// Each way to finish batches sooner, beside its baseline and its paper's figure
@@ -114,6 +117,7 @@ async fn main() -> Result<()> {
         Command::Placement => placement::run().await,
         Command::Batches => batches::run().await,
         Command::Cells => cells::run().await,
+        Command::Failures => failures::run().await,
         Command::Pages => pages::run().await,
         Command::Victim { url } => recovery::victim(&url).await,
     }

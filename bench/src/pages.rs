@@ -11,6 +11,20 @@ const TENANTS: usize = 8000;
 const JOBS: usize = 1_000_000;
 const READS: usize = 20;
 
+pub async fn time_pages(http: &Http, paths: &[&str]) -> Result<()> {
+    println!("The median and the longest of {READS} reads, in ms:");
+    for path in paths {
+        let mut times = Vec::new();
+        for _ in 0..READS {
+            let asked = Instant::now();
+            http.get(path).await?;
+            times.push(asked.elapsed().as_secs_f64() * 1000.0);
+        }
+        println!("{path:<48}{:>7.1}{:>7.1}", quantile(times.clone(), 0.5), quantile(times, 1.0));
+    }
+    Ok(())
+}
+
 pub async fn run() -> Result<()> {
     let rig = Rig::start("everysec").await?;
     let store = Store::connect(&rig.url).await?;
@@ -43,16 +57,8 @@ pub async fn run() -> Result<()> {
         "/audit",
         "/metrics",
     ];
-    println!("\n{TENANTS} tenants and {JOBS} jobs: the median and the longest of {READS} reads, in ms");
-    for path in paths {
-        let mut times = Vec::new();
-        for _ in 0..READS {
-            let asked = Instant::now();
-            http.get(path).await?;
-            times.push(asked.elapsed().as_secs_f64() * 1000.0);
-        }
-        println!("{path:<48}{:>7.1}{:>7.1}", quantile(times.clone(), 0.5), quantile(times, 1.0));
-    }
+    println!("\n{TENANTS} tenants and {JOBS} jobs.");
+    time_pages(&http, &paths).await?;
     let metrics = String::from_utf8(http.get("/metrics").await?)?;
     println!("The metrics have {} series.", metrics.lines().filter(|line| !line.starts_with('#')).count());
     println!("The slowest Lua call: {}", rig.slowest_call().await?);

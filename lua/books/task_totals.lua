@@ -45,6 +45,7 @@ end
 ---@return Ledger
 local function settle(call, pool)
   local ledger = Ledger.open(call, keys.task_totals(call, pool.name))
+  ledger:preload(parts.read(pool.task_counts))
   for task, pending in pairs(parts.read(pool.task_counts)) do
     local name = (ledger:get(task) or ledger:count() < MAX_TASKS) and task or OTHERS
     local counts = ledger:put(name, ledger:get(name) or {})

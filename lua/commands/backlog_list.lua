@@ -67,14 +67,17 @@ end
 ---@param request {name: string}
 ---@return Backlog[]
 return function(call, request)
-  local name, all, gated, parked, scheduled = request.name, {}, 0, 0, 0
+  local name, all, gated, parked, scheduled, in_lanes = request.name, {}, 0, 0, 0, 0
   for _, share in ipairs(shares.of(call, tenants.find(call, name))) do
     gated, parked, scheduled = gated + share.gated, parked + share.queued - share.gated, scheduled + share.scheduled
     for _, lane in ipairs(share.lanes) do
-      all[#all + 1], parked = { share = share, lane = lane }, parked - lane.live
+      all[#all + 1], parked, in_lanes = { share = share, lane = lane }, parked - lane.live, in_lanes + lane.live
     end
   end
   local list = of_lanes(call, all)
+  for _, part in ipairs(list) do
+    in_lanes = in_lanes - part.jobs
+  end
   ---@type fun(count: integer, reason: string, detail: string, until_ms?: integer)
   local function add(count, reason, detail, until_ms)
     local waiting = { reason = reason, detail = detail, ['until'] = until_ms }
@@ -85,6 +88,7 @@ return function(call, request)
     gated = gated - count
     add(count, 'quota', ('they wait their turn at quota `%s`'):format(quota))
   end
+  add(in_lanes, 'other', 'they are in shorter lines; `evenhand job why` gives the reason for each')
   add(gated, 'key', 'earlier jobs of their keys are under way')
   add(parked, 'no_worker', 'no live worker could run them, or their gangs are not ready')
   local next_ms = pages.score_at(keys.due(call, name), 0)

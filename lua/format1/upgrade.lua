@@ -6,6 +6,7 @@ local idempotency = require('admission.idempotency')
 local index = require('books.index')
 local jobs = require('state.jobs')
 local keys = require('store.keys')
+local new_errors = require('books.new_errors')
 local pages = require('store.pages')
 local plans = require('state.plans')
 local pools = require('state.pools')
@@ -83,6 +84,7 @@ local function convert_workers(call, cursor)
     local worker = workers.get(call, found[2][i])
     if worker then
       workers.watch(call, worker, pools.open(call, worker.pool))
+      new_errors.arrive(call, worker)
     end
   end
   return found[1] ~= '0' and found[1] or nil

@@ -43,13 +43,15 @@ function failures.jobs_key(call, id, tenant)
   return tenant and keys.failure_of(call, tenant, id) or keys.failure(call, id)
 end
 
----@param all Ledger
----@param own Ledger
+--- The group that an error would now put a job in.
+---@param call Call
 ---@param job Job
+---@param failure JobError
 ---@return string id
 ---@return table blank what its record begins as
-local function choose(all, own, job)
-  local narrow, broad = error_kinds.ids(job.task, job.trail.error)
+function failures.choose(call, job, failure)
+  local all, own = failures.ledger(call), failures.ledger(call, job.tenant)
+  local narrow, broad = error_kinds.ids(job.task, failure)
   local most = own:count() < FEW and ALL_NARROW_FOR_FEW or ALL_NARROW
   if own:get(narrow) or own:count() < OWN_NARROW and (all:get(narrow) or all:count() < most) then
     return narrow, { task = job.task }
@@ -89,7 +91,7 @@ end
 ---@param job Job
 function failures.join(call, job)
   local all, own = failures.ledger(call), failures.ledger(call, job.tenant)
-  local id, blank = choose(all, own, job)
+  local id, blank = failures.choose(call, job, job.trail.error)
   local group, part = all:get(id) or blank, own:get(id)
   jobs.trail(call, job).group, group.tenants = id, math.max(1, (group.tenants or 0) + (part and 0 or 1))
   count_in(call, job, group)

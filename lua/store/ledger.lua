@@ -38,6 +38,18 @@ function Ledger:get(name)
   return self.known[name] or nil
 end
 
+--- Reads in one command those whose names are the keys of a small map.
+---@param wanted table<string, any>
+function Ledger:preload(wanted)
+  local names = {}
+  for name in pairs(wanted) do
+    names[#names + 1] = self.known[name] == nil and name or nil
+  end
+  for i, packed in ipairs(names[1] and redis.call('HMGET', self.key, unpack(names)) or tables.NONE) do
+    self.known[names[i]] = decode(packed)
+  end
+end
+
 --- Stores a table, with any changes that the call makes to it later; `false` deletes it.
 ---@generic T: table|false
 ---@param name string

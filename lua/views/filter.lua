@@ -1,5 +1,6 @@
 -- Whether a job is one that a listing asks for.
 local error_kinds = require('books.error_kinds')
+local failures = require('lifecycle.failures')
 local history = require('state.history')
 
 ---@class Filter
@@ -21,7 +22,7 @@ local history = require('state.history')
 ---@field cursor? string a position; before it and a dot, a scan's cursor for running jobs or a page for stuck ones
 ---@field with_data boolean
 
---- A live job counts as being in the groups that its last attempt's error would put it in.
+--- A live job counts as being in the group of its last attempt's error, or in the broader one that it would join.
 ---@param call Call
 ---@param job Job
 ---@param filter Filter
@@ -33,8 +34,7 @@ local function has_error(call, job, filter)
   elseif not filter.failure or job.finished_ms then
     return not filter.failure or job.trail.group == filter.failure
   end
-  local narrow, broad = error_kinds.ids(job.task, failure)
-  return filter.failure == narrow or filter.failure == broad
+  return filter.failure == error_kinds.ids(job.task, failure) or filter.failure == failures.choose(call, job, failure)
 end
 
 ---@param call Call

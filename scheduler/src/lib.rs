@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::commands::batch::BatchUpload;
     pub use crate::commands::cell::MoveStep;
     pub use crate::commands::census::CensusStep;
-    pub use crate::commands::failure::NewError;
+    pub use crate::commands::failure::{NewError, TRACEBACK_MARKS};
     pub use crate::commands::grant::{Grant, GrantOptions, Handed};
     pub use crate::commands::orders::{Order, Orders};
     pub use crate::commands::results::{Kin, Step};

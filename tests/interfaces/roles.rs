@@ -11,7 +11,7 @@ const OPERATORS: &str = "admin operator";
 const PULLERS: &str = "admin worker";
 const OBSERVERS: &str = "admin operator metrics";
 
-const ROUTES: &[(&str, &str)] = &[
+pub const ROUTES: &[(&str, &str)] = &[
     ("GET /healthz", ANYONE),
     ("GET /readyz", ANYONE),
     ("GET /openapi.json", ANYONE),

@@ -114,7 +114,8 @@ async fn a_tenant_with_hundreds_of_lanes_takes_few_commands_a_call_and_keeps_its
     let before = lab.commands_run().await;
     assert_eq!(lab::ids(&worker.drain().await), expected.concat());
     let commands = (lab.commands_run().await - before) / 1200;
-    assert!(commands <= 12, "{commands} commands a job");
+    // One is for its usage by task, of which a share has room for 17.
+    assert!(commands <= 13, "{commands} commands a job");
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use evenhand_scheduler::internal::Bundle;
 
-use super::{fail, filter, groups, outline, raised};
+use super::{fail, filter, give_up, groups, outline, raised};
 use crate::interfaces::roles::{key, secured};
 use crate::support::*;
 
@@ -73,9 +73,7 @@ async fn a_group_follows_its_jobs_through_retries_dismissal_retention_and_a_purg
         lab.submit(json!({"tenant": "a", "delay_ms": 60_000})).await,
         filter(json!({"failure": group.id, "tenant": "a"})),
     );
-    let cancelled = lab.store.cancel_matching(&all(), &of_a, None).await.unwrap();
-    let dismissed = lab.store.cancel_matching(&all(), &of_a, cancelled.next_cursor).await.unwrap();
-    assert_eq!((cancelled.cancelled, dismissed.dismissed, dismissed.next_cursor), (1, 2, None));
+    assert_eq!(give_up(&lab.store, &of_a).await, (1, 2));
     assert_eq!(
         [lab.fate(first[0]).await, lab.fate(first[1]).await, lab.fate(innocent).await],
         ["cancelled cancelled", "failed handler_error", "scheduled delay"]
@@ -97,6 +95,42 @@ async fn a_group_follows_its_jobs_through_retries_dismissal_retention_and_a_purg
     lab.jump(400 * 86_400_000).await;
     lab.upkeep().await;
     assert_eq!(lab.keys("failure").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_command_is_grouped_by_the_line_of_its_output_that_tells() {
+    let mut lab = Lab::new().await;
+    let mut worker = lab.worker(8).await;
+    let outputs = [
+        "Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 'total'",
+        "ent call last):\n  File \"a.py\"\n    raise error\nKeyError: 'total'\n",
+        "a.js:3\nTypeError: x is null\n    at onError (a.js:3)\n\nNode.js v22.1.0",
+        "copying\n  no room for 3 files\n ",
+    ];
+    let exit = |output| {
+        Failure::new("exit_status", format!("the command exited with status 1: {output}")).permanent()
+    };
+    fail(&lab, &mut worker, "a", outputs.map(exit).map(Ending::Failed)).await;
+    let mut found = outline(&lab.store, &all()).await;
+    found.sort();
+    let found = Vec::from_iter(
+        found.iter().map(|line| line.replace("exit_status: the command exited with status *: ", "")),
+    );
+    assert_eq!(found, ["1 TypeError: x is null", "1 no room for * files", "2 KeyError: 'total'"]);
+}
+
+#[tokio::test]
+async fn giving_up_on_a_group_cancels_its_queued_retries_and_no_other_groups() {
+    let mut lab = Lab::new().await;
+    let mut worker = lab.worker(100).await;
+    fail(&lab, &mut worker, "noisy", (0..60).map(|at| raised("OSError", &word(at)))).await;
+    let passing = Ending::Failed(Failure::new("handler_error", "disk full").of_type(Some("OSError")));
+    let noisy = fail(&lab, &mut worker, "noisy", [passing.clone()]).await[0];
+    let quiet = fail(&lab, &mut worker, "quiet", [passing]).await[0];
+    lab.pass(2000).await;
+    let broad = groups(&lab.store, &all()).await.remove(0);
+    assert_eq!(give_up(&lab.store, &filter(json!({"failure": broad.id}))).await, (1, 10));
+    assert_eq!([lab.job(noisy).await.state, lab.job(quiet).await.state], [State::Cancelled, State::Queued]);
 }
 
 /// Letters, which are not masked.
@@ -179,7 +213,7 @@ async fn cells_add_up_their_groups_and_one_retry_reaches_them_all() {
 #[tokio::test]
 async fn a_key_sees_only_its_own_part_of_a_group_and_an_operator_messages_only_by_option() {
     let (fleet, admin) = secured().await;
-    let script = r#"leak=echo "log of $(cat)"; printf '{"error": "Oops: no user %s7", "type": "Oops", "traceback": "in main"}\n' "$EVENHAND_TENANT" >"$EVENHAND_CONTROL""#;
+    let script = r#"leak=echo "log of $(cat)" >&2; printf '{"error": "Oops: no user %s7", "type": "Oops", "traceback": "in main"}\n' "$EVENHAND_TENANT" >"$EVENHAND_CONTROL"; sleep 0.1; echo top secret >&2"#;
     let _worker = fleet.worker(&["--exec", script, "--exec", "own=exit 65"]).await;
     for (task, tenant) in [("leak", "ours"), ("leak", "theirs"), ("own", "theirs")] {
         fleet.run(json!({"task": task, "tenant": tenant, "payload": "top secret", "max_attempts": 1})).await;
@@ -197,7 +231,10 @@ async fn a_key_sees_only_its_own_part_of_a_group_and_an_operator_messages_only_b
     ] {
         let answer = ours.get(path).await;
         assert!(
-            answer.status == 200 && answer.text.contains("ours7") && !answer.text.contains("theirs"),
+            answer.status == 200
+                && answer.text.contains("ours7")
+                && !answer.text.contains("worker_name")
+                && !answer.text.contains("theirs"),
             "{path}: {answer:?}"
         );
     }

@@ -49,6 +49,18 @@ async fn outline(store: &Store, scope: &Scope) -> Vec<String> {
     groups(store, scope).await.iter().map(|group| format!("{} {}", group.count, group.summary())).collect()
 }
 
+/// How many jobs a whole cancellation has cancelled, and how many it has dismissed.
+async fn give_up(store: &Store, filter: &JobFilter) -> (u64, u64) {
+    let (mut counts, mut cursor) = ((0, 0), None);
+    loop {
+        let step = store.cancel_matching(&all(), filter, cursor).await.unwrap();
+        (counts, cursor) = ((counts.0 + step.cancelled, counts.1 + step.dismissed), step.next_cursor);
+        if cursor.is_none() {
+            return counts;
+        }
+    }
+}
+
 fn filter(fields: Value) -> JobFilter {
     serde_json::from_value(fields).unwrap()
 }

@@ -117,7 +117,11 @@ async fn a_url_shows_no_data_opens_nothing_else_and_ends_when_altered_expired_or
     for _ in 0..32 {
         open.push(lasting.request("GET", "").send().await.unwrap().error_for_status().unwrap());
     }
-    assert_eq!(lasting.get("").await.status, 429);
+    let refused = lasting.get("").await.text;
+    assert!(
+        refused.contains("32 streams") && refused.contains("retry") && !refused.contains("queued"),
+        "{refused}"
+    );
     fleet.store.revoke_key(&tenant.token.unwrap()[4..20], &by()).await.unwrap();
     assert!(open.remove(0).text().await.unwrap().contains("queued"));
     assert_eq!(url.get("").await.status, 401);
@@ -169,4 +173,47 @@ async fn only_the_named_origins_get_the_api_and_none_gets_the_dashboard_or_an_op
     )
     .await;
     assert!(!ran.ok && ran.err.contains("is not an origin"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn the_guides_progress_bar_moves_and_ends() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), redis_server::free_port().to_string());
+    let (Some(python), Some(browser)) = (python(), Browser::open(&format!("http://127.0.0.1:{port}")).await)
+    else {
+        return;
+    };
+    let guide = std::fs::read_to_string(format!("{ROOT}/docs/guides/progress-bar.md"))
+        .unwrap()
+        .replace("8000", &port);
+    let blocks =
+        Vec::from_iter(guide.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1));
+    let (dev, files) = blocks.split_last().unwrap();
+    for text in files {
+        std::fs::write(folder.path().join(text.split_whitespace().nth(1).unwrap()), text).unwrap();
+    }
+    let start = |line: &str, url: &str| {
+        let line = line.trim().replacen(
+            "evenhand dev",
+            &format!("{} dev --listen 127.0.0.1:0", process::EVENHAND),
+            1,
+        );
+        let mut shell = process::command(
+            "sh",
+            &["-c", &format!("exec {}", line.replace("python ", &format!("{python} -B ")))],
+        );
+        Process::spawn(
+            shell
+                .current_dir(&folder)
+                .env("PYTHONPATH", format!("{ROOT}/sdk/python/src"))
+                .env("EVENHAND_URL", url),
+        )
+    };
+    let dev = start(dev, "");
+    let _site = start("python web.py", &dev.word_after("listening on ").await);
+    eventually!(tokio::net::TcpStream::connect(format!("127.0.0.1:{port}")).await.is_ok());
+    browser.go("/").await;
+    browser.click("button").await;
+    browser.sees("output", " of 10").await;
+    browser.sees("output", "succeeded").await;
+    assert_eq!(browser.evaluate("document.querySelector('progress').value").await, 1);
 }

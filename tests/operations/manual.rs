@@ -1,5 +1,7 @@
 //! Runs the commands in the docs, as the ACL user that they give.
 
+use std::path::PathBuf;
+
 use super::production::documented_user;
 use crate::support::process::{EVENHAND, command};
 use crate::support::service::SECRET;
@@ -20,6 +22,14 @@ const ELSEWHERE: [&str; 11] = [
     "# app.sh",         // workers::apps
 ];
 
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let files =
+        walkdir::WalkDir::new(format!("{ROOT}/docs")).into_iter().map(|file| file.unwrap().into_path());
+    files
+        .filter(|file| file.extension().is_some_and(|kind| kind == "md"))
+        .chain([format!("{ROOT}/README.md").into()])
+}
+
 fn commands(page: &str) -> Vec<String> {
     let blocks =
         page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().replace("\\\n", ""));
@@ -31,8 +41,10 @@ fn commands(page: &str) -> Vec<String> {
 /// Something that the command's `ID` could be.
 async fn id_for(line: &str, fleet: &Fleet) -> String {
     let words = Vec::from_iter(line.split(' '));
+    let failed = async || fleet.run(json!({"task": "fail", "max_attempts": 1})).await;
     let made = match words[1] {
-        "job" => return fleet.run(json!({"task": "fail", "max_attempts": 1})).await.id.to_string(),
+        _ if line.contains("failure") => return failed().await.failure.unwrap(),
+        "job" => return failed().await.id.to_string(),
         "worker" => return fleet.store.workers(&Paging::default()).await.unwrap().items[0].id.clone(),
         "key" => fleet.api.post("/v1/keys", json!({"role": "metrics"})).await,
         "pool" => {
@@ -108,11 +120,8 @@ async fn follow(name: &str, lines: Vec<String>) {
 
 #[tokio::test]
 async fn every_command_in_the_docs_works_as_the_documented_user() {
-    let pages = std::fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|page| page.unwrap().path());
     let mut count = 0;
-    for page in
-        pages.filter(|page| page.extension().unwrap() == "md").chain([format!("{ROOT}/README.md").into()])
-    {
+    for page in pages() {
         let lines = commands(&std::fs::read_to_string(&page).unwrap());
         count += lines.len();
         if !lines.is_empty() {
@@ -120,4 +129,26 @@ async fn every_command_in_the_docs_works_as_the_documented_user() {
         }
     }
     assert!(count > 50, "{count}");
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept =
+            heading.chars().filter(|character| character.is_alphanumeric() || " -_".contains(*character));
+        kept.collect::<String>().trim().to_lowercase().replace(' ', "-")
+    };
+    for page in pages() {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let has_heading = || {
+                let text = std::fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted)
+            };
+            assert!(target.exists() && (wanted.is_empty() || has_heading()), "{}: {link}", page.display());
+        }
+    }
 }

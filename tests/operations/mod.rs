@@ -7,6 +7,7 @@ mod manual;
 mod pools;
 pub mod production;
 mod redis_faults;
+mod reference;
 mod soak;
 mod stored_formats;
 mod upgrade;

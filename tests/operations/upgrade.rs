@@ -73,19 +73,21 @@ async fn read(api: &Api, paths: &[String]) -> Vec<Value> {
     for path in paths {
         let mut json = accepted(api, "GET", path, Value::Null).await;
         json.as_object_mut().unwrap().retain(|name, _| !matches!(&**name, "waiting" | "expected_runtime_ms"));
-        shown.push(without_nulls(json));
+        shown.push(as_released(json));
     }
     shown
 }
 
-/// New programs show fields that old ones lack, and an old record has no value for them.
-fn without_nulls(json: Value) -> Value {
+/// New programs show fields that old ones lack. An old record has no value for most of them.
+fn as_released(json: Value) -> Value {
     match json {
         Value::Object(fields) => {
-            let stated = fields.into_iter().filter(|(_, value)| !value.is_null());
-            stated.map(|(name, value)| (name, without_nulls(value))).collect()
+            let stated = fields.into_iter().filter(|(name, value)| {
+                !value.is_null() && !matches!(&**name, "failure" | "worker_name" | "error_messages")
+            });
+            stated.map(|(name, value)| (name, as_released(value))).collect()
         }
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Array(items) => items.into_iter().map(as_released).collect(),
         other => other,
     }
 }

@@ -147,7 +147,8 @@ async fn a_purge_leaves_nothing_of_a_tenant_but_its_usage() {
     assert!(lab.store.tenant("doomed").await.unwrap_err().is("not_found"));
     assert!(lab.store.authenticate(&key.token).await.unwrap().is_none());
     let keys = async |pattern| redis::<Vec<String>>(&lab.url, &["KEYS", pattern]).await.unwrap();
-    assert_eq!(keys("*doomed*").await, ["{evenhand:main}:usage:doomed"]);
+    let left = keys("*doomed*").await;
+    assert!(left.len() == 2 && left.iter().all(|key| key.contains("usage:")), "{left:?}");
     assert_eq!(keys("*-*-*-*-*").await, [format!("{{evenhand:main}}:job:{kept}")]);
     assert_consistent(&lab.store).await;
 }

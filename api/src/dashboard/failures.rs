@@ -57,7 +57,7 @@ impl Groups {
     pub fn section(&self, visitor: &Visitor, more: Markup) -> Markup {
         let tenant = self.tenant.as_deref().unwrap_or_default();
         html! { @if !self.page.items.is_empty() { section #failures {
-            h2 { "Failed jobs, by cause" }
+            h2 { "Failed jobs, by cause" span.quiet { " in all pools" } }
             ul.card.groups { @for group in &self.page.items { li {
                 .count { strong { (number(group.count)) } }
                 .cause {

@@ -63,7 +63,7 @@ fn timeline(job: &Job) -> Markup {
             html! { @if let Some(error) = &attempt.error { span.clipped title=(error.message) { (error.message) } } },
         ]
     };
-    let headings = ["No.", "Timeline", "Outcome", "#Began after~", "#Ran for", "Worker~", "Error~"];
+    let headings = ["No.", "Timeline~", "Outcome", "#Began after~", "#Ran for", "Worker", "Error~"];
     table(
         "Attempts",
         &headings[..if job.attempts.iter().any(|one| one.error.is_some()) { 7 } else { 6 }],

@@ -62,11 +62,14 @@ impl Query {
         html! {
             @if visitor.identity.tenant.is_none() { label { "Tenant" input name="tenant" value=[&self.tenant]; } }
             label { "Task" input name="task" value=[&self.task]; }
-            label { "Pool" input name="pool" value=[&self.pool]; }
-            label { "Key" input name="key" value=[&self.key]; }
-            label { "Error code" input name="error_code" value=[&self.error_code]; }
-            label.time { "Since, UTC" input type="datetime-local" name="since" value=[&self.since]; }
-            label.time { "Until, UTC" input type="datetime-local" name="until" value=[&self.until]; }
+            @let is_used = [&self.pool, &self.key, &self.error_code, &self.since, &self.until].iter().any(|field| field.is_some());
+            details open[is_used] { summary { "More filters" } .filters {
+                label { "Pool" input name="pool" value=[&self.pool]; }
+                label { "Key" input name="key" value=[&self.key]; }
+                label { "Error code" input name="error_code" value=[&self.error_code]; }
+                label.time { "Since, UTC" input type="datetime-local" name="since" value=[&self.since]; }
+                label.time { "Until, UTC" input type="datetime-local" name="until" value=[&self.until]; }
+            } }
             @if let Some(failure) = &self.failure { label { "Group of failures" input name="failure" value=(failure); } }
             @if let Some(parent) = self.parent { label { "Parent" input name="parent" value=(parent); } }
             @if let Some(batch) = self.batch { label { "Batch" input name="batch" value=(batch); } }
@@ -134,7 +137,7 @@ pub(super) async fn page(
         h1 { "Jobs" }
         form.filters role="search" {
             (query.fields(&visitor))
-            (state_field(filter.state))
+            (state_field(filter.implied_state()))
             label { "Or a job's id" input name="id"; }
             button { "Find" }
         }

@@ -99,7 +99,7 @@ fn notice(done: &str) -> Option<String> {
     Some(format!(
         "{verb} {count} job(s).{}{refused}{}",
         dismissed.unwrap_or_default(),
-        if has_more { " There are more; do it again to go on." } else { "" }
+        if has_more { " This scheduler is going on with the rest." } else { "" }
     ))
 }
 

@@ -59,7 +59,7 @@ fn tiles(activity: &Activity) -> Markup {
                 html! { "on " (demand.workers) " worker(s)" @if demand.applied_workers.is_some() { ", " (demand.desired_workers) " desired" } }))
             (tile("Queued", text(number(activity.counts.queued)), html! { (number(demand.runnable)) " could run now" }))
             (tile("Busiest tenant", busiest.map_or_else(none, |tenant| tenant_link(&tenant.name)),
-                busiest.map_or(text("nothing has run lately"), |tenant| html! { (format!("{:.0}%", activity.percent(tenant.received))) " of the pool" })))
+                busiest.map_or(text("nothing has run lately"), |tenant| html! { (format!("{:.1}%", activity.percent(tenant.received))) " of the pool" })))
             (tile("Longest wait", longest.map_or_else(none, |tenant| text(span(tenant.oldest_wait_ms))),
                 longest.map_or(text("nobody waits"), |tenant| tenant_link(&tenant.name))))
             (tile("Fairness index", activity.fairness_index.map_or_else(none, |index| text(format!("{index:.2}"))),
@@ -154,8 +154,8 @@ pub(super) async fn page(
                 @for one in &activity.concerns { (concern(one)) }
                 @for task in busiest.iter().flat_map(|pool| &pool.tasks) { (held_task(task)) }
             }
-            (tiles(&activity))
             @if let Some(groups) = &groups { (groups.section(&visitor, html! { a href="/trouble" { "See the smaller groups" } })) }
+            (tiles(&activity))
             @if activity.tenants.is_empty() {
                 (empty("No job has run in this pool yet.", html! { "Try " code { "evenhand submit echo '\"hello\"'" } ", or " code { "evenhand dev --demo" } "." }))
             } @else {

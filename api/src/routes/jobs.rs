@@ -219,7 +219,7 @@ async fn retry_jobs(State(app): State<App>, caller: Follower, body: Body) -> Ans
 /// Cancel the jobs that match a filter, oldest first and up to 1,000 a request. It needs at least one field.
 ///
 /// With `failure` or `error_code`, those are the jobs that wait to be tried again after such an error. With `failure`,
-/// the group's failed jobs are then dismissed: they stay failed, and leave the group.
+/// the group's failed jobs are also dismissed: they stay failed, and leave the group.
 #[utoipa::path(post, path = "/v1/jobs/cancel", tag = "jobs", request_body = Selection, responses((status = OK, body = Cancelled)))]
 async fn cancel_jobs(State(app): State<App>, caller: Follower, body: Body) -> Answer<Json<Cancelled>> {
     let mut selection: Selection = extract::json(body).await?;

@@ -46,7 +46,7 @@ const COUNTERS: [(&str, &str, &str); 10] = [
         "lent_reservations",
     ),
     ("copies_total", "Second attempts at stragglers.", "copies"),
-    ("copies_won_total", "Those of them that gave the result.", "copies_won"),
+    ("copies_won_total", "Second attempts at stragglers that gave the result.", "copies_won"),
     ("lost_leases_total", "Attempts whose workers went silent.", "attempts_lost"),
     ("stale_results_total", "Writes refused for an old token.", "stale"),
     ("retries_total", "Failed attempts that are to be tried again.", "retries"),
@@ -90,13 +90,13 @@ impl Exposition {
                 longest(|tenant| tenant.starved_ms),
             ),
             ("workers", "Live workers.", demand.workers as f64),
-            ("slots", "Their slots.", demand.slots as f64),
+            ("slots", "The slots of live workers.", demand.slots as f64),
             (
                 "utilization_ratio",
-                "The part of those that is held.",
+                "The part of the slots that is in use.",
                 demand.running as f64 / demand.slots.max(1) as f64,
             ),
-            ("demand_slots", "Running and runnable work.", demand.demand as f64),
+            ("demand_slots", "The slots that running and runnable jobs call for.", demand.demand as f64),
             ("desired_workers", "The workers that the demand calls for.", demand.desired_workers as f64),
             (
                 "scaling_fails",
@@ -106,10 +106,10 @@ impl Exposition {
             ("paused", "1 while the pool starts nothing.", activity.paused.into()),
             (
                 "fairness_index",
-                "Jain's index of waiting tenants' weighted slots.",
+                "Jain's index of waiting tenants' weighted slots; 1 if fewer than two wait.",
                 activity.fairness_index.unwrap_or(1.0),
             ),
-            ("contending_tenants", "The tenants that the index is of.", activity.contending as f64),
+            ("contending_tenants", "The tenants that the fairness index is of.", activity.contending as f64),
             ("stuck_jobs", "Running jobs that seem to get nowhere.", activity.stuck as f64),
             ("unserved_jobs", "Queued jobs whose task no worker offers.", activity.unserved_jobs as f64),
         ];
@@ -119,9 +119,9 @@ impl Exposition {
     fn resources(&mut self, pool: &Pool) {
         for (name, amount) in pool.resources.iter().flatten().take(MAX_RESOURCES) {
             let (labels, used) = ([("pool", &*pool.name), ("resource", name)], pool.used.as_ref());
-            self.add("resource_capacity", "What its workers offer.", &labels, *amount);
+            self.add("resource_capacity", "How much of a resource the workers offer.", &labels, *amount);
             let used = used.and_then(|used| used.get(name)).unwrap_or(&0.0);
-            self.add("resource_used", "What running jobs hold of that.", &labels, *used);
+            self.add("resource_used", "How much of a resource running jobs hold.", &labels, *used);
         }
         self.add(
             "held_slots",
@@ -170,12 +170,17 @@ impl Exposition {
         }
         for outcome in ["fired", "skipped", "refused"] {
             let (labels, ticks) = ([pool, ("outcome", outcome)], count(&format!("ticks_{outcome}")));
-            self.add("schedule_ticks_total", "Ticks of schedules.", &labels, ticks);
+            self.add(
+                "schedule_ticks_total",
+                "Ticks of schedules: fired, skipped or refused.",
+                &labels,
+                ticks,
+            );
         }
-        self.histogram("wait_seconds", "From being queued to starting.", &[pool], &totals.wait);
+        self.histogram("wait_seconds", "The time from being queued to starting.", &[pool], &totals.wait);
         self.histogram(
             "runtime_seconds",
-            "Attempts that ran to an end of their own.",
+            "How long attempts ran, unless they were stopped or lost.",
             &[pool],
             &totals.runtime,
         );
@@ -202,21 +207,21 @@ impl Exposition {
                 "Schedules whose last three ticks have made no job.",
                 cell.troubled_schedules as f64,
             ),
-            ("cell_tenants", "Its tenants.", cell.tenants as f64),
-            ("moving_tenants", "Those of them that are leaving it.", cell.moves.len() as f64),
+            ("cell_tenants", "The cell's tenants.", cell.tenants as f64),
+            ("moving_tenants", "Tenants that are leaving the cell.", cell.moves.len() as f64),
             (
                 "forwarding_jobs",
-                "Entries of its inbox that are on their way to other cells.",
+                "Inbox entries that are on their way to other cells.",
                 cell.forwarding as f64,
             ),
             (
                 "redis_memory_used_bytes",
-                "The memory that its Redis uses.",
+                "The memory that the cell's Redis uses.",
                 cell.memory_used_bytes.unwrap_or(0) as f64,
             ),
             (
                 "redis_memory_max_bytes",
-                "Its maxmemory; 0 for none.",
+                "The maxmemory of the cell's Redis; 0 for none.",
                 cell.memory_max_bytes.unwrap_or(0) as f64,
             ),
         ];
@@ -231,18 +236,23 @@ impl Exposition {
             );
         }
         for record in &cell.damaged {
-            self.add("damaged_record", "1 for each of the first ten of those.", &[("record", record)], 1.0);
+            self.add(
+                "damaged_record",
+                "1 for each of the first ten damaged records.",
+                &[("record", record)],
+                1.0,
+            );
         }
     }
 
     fn quota(&mut self, quota: &Quota) {
         let name = ("quota", &*quota.name);
         let metrics = [
-            ("quota_waiting_jobs", "Jobs that wait for it.", quota.waiting as f64),
-            ("quota_running_jobs", "Its running jobs.", quota.running as f64),
+            ("quota_waiting_jobs", "Jobs that wait for a quota.", quota.waiting as f64),
+            ("quota_running_jobs", "Running jobs that use a quota.", quota.running as f64),
             (
                 "quota_paused",
-                "1 while an outside service has it paused.",
+                "1 while an outside service has a quota paused.",
                 quota.paused_until.is_some().into(),
             ),
             (
@@ -255,8 +265,18 @@ impl Exposition {
         for (rate, bucket) in quota.settings.rates.iter().flatten() {
             let (labels, used) =
                 ([name, ("rate", rate)], quota.used.as_ref().and_then(|used| used.get(rate)));
-            self.add("quota_per_second", "How fast one of its buckets fills.", &labels, bucket.per_second);
-            self.add("quota_used_total", "What attempts have used of that.", &labels, *used.unwrap_or(&0.0));
+            self.add(
+                "quota_per_second",
+                "How fast one of a quota's rates fills.",
+                &labels,
+                bucket.per_second,
+            );
+            self.add(
+                "quota_used_total",
+                "What attempts have used of one of a quota's rates.",
+                &labels,
+                *used.unwrap_or(&0.0),
+            );
         }
     }
 
@@ -266,7 +286,12 @@ impl Exposition {
         for tenant in tenants.into_iter().take(count) {
             for (kind, bytes) in tenant.stored_bytes.kinds().filter(|(_, bytes)| *bytes > 0) {
                 let labels = [("pool", &*activity.pool), ("tenant", &tenant.name), ("kind", kind)];
-                self.add("tenant_stored_bytes", "What it has in Redis's memory.", &labels, bytes as f64);
+                self.add(
+                    "tenant_stored_bytes",
+                    "What a tenant has in Redis's memory.",
+                    &labels,
+                    bytes as f64,
+                );
             }
         }
     }
@@ -274,25 +299,41 @@ impl Exposition {
     fn tenant(&mut self, pool: &str, tenant: &TenantActivity) {
         let today = &tenant.today;
         let metrics = [
-            ("tenant_running_jobs", "Its running jobs.", tenant.running as f64),
-            ("tenant_queued_jobs", "Its queued jobs.", tenant.queued as f64),
+            ("tenant_running_jobs", "A tenant's running jobs.", tenant.running as f64),
+            ("tenant_queued_jobs", "A tenant's queued jobs.", tenant.queued as f64),
             (
                 "tenant_oldest_wait_seconds",
-                "The age of its oldest queued job.",
+                "The age of a tenant's oldest queued job.",
                 tenant.oldest_wait_ms as f64 / 1000.0,
             ),
-            ("tenant_received_slots", "The slots that it has held over the last 30 s.", tenant.received),
-            ("tenant_owed_slots", "The slots that it was owed then.", tenant.owed),
-            ("tenant_starts_total", "Its attempts started today.", today.starts as f64),
-            ("tenant_occupied_seconds_total", "Its slot time today.", today.slot_ms as f64 / 1000.0),
+            (
+                "tenant_received_slots",
+                "The slots that a tenant has held over the last 30 s.",
+                tenant.received,
+            ),
+            ("tenant_owed_slots", "The slots that a tenant was owed over the last 30 s.", tenant.owed),
+            ("tenant_starts_total", "A tenant's attempts started today.", today.starts as f64),
+            ("tenant_occupied_seconds_total", "A tenant's slot time today.", today.slot_ms as f64 / 1000.0),
             (
                 "tenant_admitted_cost_total",
-                "The cost of its accepted work today.",
+                "The cost of a tenant's accepted work today.",
                 today.admitted_cost as f64,
             ),
-            ("tenant_rejected_cost_total", "The cost of its refused work today.", today.rejected_cost as f64),
-            ("tenant_slo_starts_total", "Its starts today that had an slo_wait_ms.", today.slo_starts as f64),
-            ("tenant_slo_met_total", "Those of them that came within it.", today.slo_met as f64),
+            (
+                "tenant_rejected_cost_total",
+                "The cost of a tenant's refused work today.",
+                today.rejected_cost as f64,
+            ),
+            (
+                "tenant_slo_starts_total",
+                "A tenant's starts today that had an slo_wait_ms.",
+                today.slo_starts as f64,
+            ),
+            (
+                "tenant_slo_met_total",
+                "A tenant's starts today that came within its slo_wait_ms.",
+                today.slo_met as f64,
+            ),
         ];
         let labels = [("pool", pool), ("tenant", &tenant.name)];
         metrics.into_iter().for_each(|(name, help, value)| self.add(name, help, &labels, value));
@@ -336,14 +377,19 @@ async fn read_metrics(State(app): State<App>, _: Observer) -> Answer<impl IntoRe
         let labels = [("plan", &*plan.name)];
         out.add(
             "plan_slo_starts_total",
-            "Its tenants' starts that had an slo_wait_ms.",
+            "Starts under a plan that had an slo_wait_ms.",
             &labels,
             plan.slo_starts as f64,
         );
-        out.add("plan_slo_met_total", "Those of them that came within it.", &labels, plan.slo_met as f64);
+        out.add(
+            "plan_slo_met_total",
+            "Starts under a plan that came within their slo_wait_ms.",
+            &labels,
+            plan.slo_met as f64,
+        );
         out.add(
             "plan_outstanding_cost",
-            "The cost of its tenants' live jobs.",
+            "The cost of the live jobs under a plan.",
             &labels,
             plan.outstanding_cost as f64,
         );
@@ -352,6 +398,11 @@ async fn read_metrics(State(app): State<App>, _: Observer) -> Answer<impl IntoRe
     quotas.sort_by_key(|quota| -quota.jobs);
     quotas.iter().take(MAX_QUOTAS).for_each(|quota| out.quota(quota));
     out.add("omitted_pools", "Pools that are left out, to bound the number of series.", &[], omitted as f64);
-    out.add("omitted_tasks", "Tasks that are left out, likewise.", &[], omitted_tasks as f64);
+    out.add(
+        "omitted_tasks",
+        "Tasks that are left out, to bound the number of series.",
+        &[],
+        omitted_tasks as f64,
+    );
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.into_text()))
 }

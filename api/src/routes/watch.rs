@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use evenhand_scheduler::{self as model, Batch, Counts, Id, Job, Progress, Refusal, Scope, Timestamp};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -32,6 +33,7 @@ const READ_EVERY: Duration = Duration::from_millis(400);
 /// The least time between the reads for one tenant's streams. If those are many, each is read less often.
 const SPACING: Duration = Duration::from_millis(4);
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(3);
 /// The id of the last event.
 const END: &str = "end";
 
@@ -139,6 +141,17 @@ impl Claim {
         })
     }
 
+    /// How things stand, and a stream's places. A key's URLs have an allowance of reads apart from the key's own.
+    async fn open(&self, app: &App, token: &str) -> Answer<(Snapshot, [OwnedSemaphorePermit; 2])> {
+        let (allowances, readers) = (&app.gate.allowances, format!("{PURPOSE}{}", self.key));
+        let of_url = allowances.take_place(token, Allowance::Watchers)?;
+        let _waiting = allowances.take_place(&readers, Allowance::Reads)?;
+        let _served = allowances.await_place(&readers, Allowance::ServedReads).await;
+        let first = self.read(app).await?;
+        let of_tenant = allowances.take_place(&first.tenant, Allowance::Watches)?;
+        Ok((first, [of_url, of_tenant]))
+    }
+
     /// Nothing once it cannot be read. The browser then asks again, and hears why.
     async fn next_change(&self, app: &App, tenant: &str, last: &str) -> Option<Snapshot> {
         loop {
@@ -240,23 +253,28 @@ async fn follow_watch(State(app): State<App>, Named(token): Named, headers: Head
     if headers.get("last-event-id").is_some_and(|id| id == END) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    let opening = stream::iter([Ok::<_, Infallible>(Event::default().retry(RECONNECT_AFTER))]);
-    let of_url = app.gate.allowances.take_place(&token, Allowance::Watchers)?;
-    let first = match claim.read(&app).await {
+    let retry_after = |wait| Ok::<_, Infallible>(Event::default().retry(wait));
+    let (first, places) = match claim.open(&app, &token).await {
         // After any status but 200, a browser never asks again.
-        Err(problem) if problem.status() == StatusCode::SERVICE_UNAVAILABLE => {
-            return Ok(Sse::new(opening).into_response());
+        Err(problem)
+            if matches!(
+                problem.status(),
+                StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS
+            ) =>
+        {
+            let events = [Ok(Event::default().comment(problem.detail())), retry_after(RETRY_AFTER_REFUSAL)];
+            return Ok(Sse::new(stream::iter(events)).into_response());
         }
-        first => first?,
+        opened => opened?,
     };
-    let of_tenant = app.gate.allowances.take_place(&first.tenant, Allowance::Watches)?;
+    let opening = stream::iter([retry_after(RECONNECT_AFTER)]);
     let (now, shutdown) = (first.event(), app.shutdown.clone());
     let changes = stream::unfold((app, claim, first), async |(app, claim, last)| {
         let next = if last.done { None } else { claim.next_change(&app, &last.tenant, &last.text()).await }?;
         Some((next.event(), (app, claim, next)))
     });
     let ends = async move {
-        let _places = (of_url, of_tenant);
+        let _places = places;
         shutdown.cancelled().await;
     };
     let events = opening.chain(stream::iter([now]).chain(changes).map(Ok)).take_until(ends);

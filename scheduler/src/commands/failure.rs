@@ -15,7 +15,8 @@ use crate::model::page::{Page, Paging};
 
 /// Each costs a call for its sample.
 const MAX_PAGE: usize = 100;
-const TRACEBACK: &str = "[traceback]\n";
+/// What stands before and after a traceback in a log.
+pub const TRACEBACK_MARKS: [&str; 2] = ["[traceback]\n", "\n[end of traceback]"];
 /// How much of a log stands in for a traceback.
 const TAIL_LINES: usize = 40;
 
@@ -88,10 +89,12 @@ impl<'a> Search<'a> {
     }
 }
 
-/// What follows the mark that SDKs leave; or else, for a reader of logs, the last lines.
+/// What the worker has marked as one; or else, for a reader of logs, the last lines.
 fn traceback(log: &str, scope: &Scope) -> Option<String> {
     let tail = || &log[log.rmatch_indices('\n').nth(TAIL_LINES).map_or(0, |(at, _)| at + 1)..];
-    let text = log.rsplit_once(TRACEBACK).map(|(_, marked)| marked).or(scope.with_data.then(tail))?;
+    let marked =
+        log.rsplit_once(TRACEBACK_MARKS[0]).and_then(|(_, rest)| rest.split_once(TRACEBACK_MARKS[1]));
+    let text = marked.map(|(text, _)| text).or(scope.with_data.then(tail))?;
     Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
 }
 

@@ -21,8 +21,33 @@ use crate::model::page::{Page, Paging};
 const PAGE_TIME: Duration = Duration::from_secs(2);
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
 const JOBS_A_CALL: usize = 100;
-/// What begins a cancellation's cursor once it has come to a group's failed jobs.
-const DISMISSING: &str = "d";
+
+/// How far a cancellation by filter has come. One by error goes through several states, and its cursor begins with which.
+struct Phase {
+    state: Option<State>,
+    from: Option<String>,
+    number: Option<usize>,
+    is_last: bool,
+}
+
+impl Phase {
+    const BY_ERROR: [State; 3] = [State::Failed, State::Scheduled, State::Queued];
+
+    fn at(filter: &JobFilter, cursor: Option<String>) -> Result<Self, Refusal> {
+        if filter.state == filter.implied_state() {
+            return Ok(Self { state: filter.state, from: cursor, number: None, is_last: true });
+        }
+        let first = if filter.failure.is_some() { "0-" } else { "1-" };
+        let read = |(number, from): (&str, &str)| {
+            let (number, from) =
+                (number.parse().ok()?, Some(from.to_owned()).filter(|from| !from.is_empty()));
+            let state = Some(*Self::BY_ERROR.get::<usize>(number)?);
+            Some(Self { state, from, number: Some(number), is_last: number + 1 == Self::BY_ERROR.len() })
+        };
+        let phase = cursor.as_deref().unwrap_or(first).split_once('-').and_then(read);
+        phase.ok_or_else(|| Refusal::invalid("cursor", "is not one that a cancellation gave"))
+    }
+}
 
 /// Reading, cancelling and retrying jobs.
 pub(crate) struct JobCalls<'a> {
@@ -146,14 +171,7 @@ impl JobCalls<'_> {
             ids: &'a [Id],
             dismiss: bool,
         }
-        let is_whole_group = filter.failure.is_some() && filter.state.is_none();
-        let among_failed =
-            cursor.as_deref().and_then(|cursor| cursor.strip_prefix(DISMISSING)).filter(|_| is_whole_group);
-        let (state, from) = match (among_failed, filter.state) {
-            (Some(rest), _) => (Some(State::Failed), Some(rest.to_owned()).filter(|rest| !rest.is_empty())),
-            (_, None) => (filter.implied_state().and(Some(State::Scheduled)), cursor),
-            (_, state) => (state, cursor),
-        };
+        let Phase { state, from, number, is_last } = Phase::at(filter, cursor)?;
         let dismiss = filter.failure.is_some() && state == Some(State::Failed);
         if state.is_some_and(State::is_final) && !dismiss {
             return Err(Refusal::invalid("state", "must be scheduled, queued or running").into());
@@ -171,10 +189,10 @@ impl JobCalls<'_> {
             left = &left[done.as_u64().map_or(ids.len(), |done| done as usize)..];
         }
         self.caller.nudge().notify_one();
-        let next_cursor = match page.next_cursor {
-            next if !is_whole_group => next,
-            next if dismiss => next.map(|next| format!("{DISMISSING}{next}")),
-            next => next.or(Some(DISMISSING.into())),
+        let next_cursor = match (number, page.next_cursor) {
+            (None, next) => next,
+            (Some(number), Some(next)) => Some(format!("{number}-{next}")),
+            (Some(number), None) => (!is_last).then(|| format!("{}-", number + 1)),
         };
         let (cancelled, dismissed) = if dismiss { (0, ids.len() as u64) } else { (ids.len() as u64, 0) };
         Ok(Cancelled { cancelled, dismissed, next_cursor })

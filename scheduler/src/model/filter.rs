@@ -39,7 +39,8 @@ pub struct JobFilter {
 
 impl JobFilter {
     /// Its state, or the one that its error implies.
-    pub(crate) fn implied_state(&self) -> Option<State> {
+    #[doc(hidden)]
+    pub fn implied_state(&self) -> Option<State> {
         self.state.or(match (&self.failure, self.error_code.as_deref()) {
             (None, None) => None,
             (None, Some("cancelled")) => Some(State::Cancelled),

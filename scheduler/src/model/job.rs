@@ -74,7 +74,7 @@ pub struct Attempt {
     pub number: u64,
     /// The worker's id.
     pub worker: String,
-    /// The name that the worker gave itself, which is its host's unless stated.
+    /// The name that the worker gave itself, which is its host's unless stated. A tenant does not see it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker_name: Option<String>,
     /// The version of the code that ran it, if its worker stated one.
@@ -265,6 +265,9 @@ impl Job {
     pub(crate) fn seen_in(mut self, scope: &Scope) -> Self {
         if !scope.with_data {
             (self.payload, self.result) = (None, None);
+        }
+        if scope.tenant.is_some() {
+            self.attempts.iter_mut().for_each(|attempt| attempt.worker_name = None);
         }
         let attempts = self.attempts.iter_mut().map(|attempt| &mut attempt.error);
         for error in attempts.chain([&mut self.error]).flatten().filter(|error| !error.is_open_to(scope)) {

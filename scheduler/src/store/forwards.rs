@@ -101,7 +101,7 @@ forward! {
 
         /// Cancels the next thousand or so of the jobs that match, oldest first. Call it again with the
         /// cursor until there is none. With `failure` or `error_code` and no state, those are the jobs that wait to be
-        /// tried again after such an error. With `failure`, the group's failed jobs are then dismissed from it.
+        /// tried again after such an error. With `failure`, the group's failed jobs are also dismissed from it.
         pub async fn cancel_matching(
             &self, scope: &Scope, filter: &JobFilter, cursor: Option<String>,
         ) -> Result<Cancelled, Error>;

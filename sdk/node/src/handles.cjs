@@ -7,6 +7,7 @@ const { JobCancelled, JobFailed, WaitTimeout } = require("./errors.cjs");
 
 const POLL_MS = 25_000;
 const TRACEBACK = "[traceback]\n";
+const END = "\n[end of traceback]";
 
 /**
  * @param {Client} client
@@ -87,7 +88,7 @@ class JobHandle {
       .map((entry) => entry.text)
       .join("")
       .split(TRACEBACK);
-    throw new JobFailed(this.id, job.error, tracebacks.pop()?.trimEnd());
+    throw new JobFailed(this.id, job.error, tracebacks.pop()?.split(END)[0].trimEnd());
   }
 
   info() {

@@ -9,8 +9,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-PAGES = ["README.md", "docs/python.md", "docs/from-celery.md", "docs/node.md", "docs/from-bullmq.md"]
-PAGES += ["docs/keys.md", "docs/quotas.md", "docs/waiting.md", "docs/schedules.md"]
+# The progress bar needs a browser, so tests/on_call/watch.rs runs it.
+TEXTS = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if path.name != "progress-bar.md"
+}
+CASES = [(page, code) for page, text in TEXTS.items() for code in ("python", "js") if f"```{code}\n" in text]
 APPS = {"tasks.py": f"{sys.executable} -m evenhand tasks:app", "tasks.js": "npx evenhand-node ./tasks.js"}
 
 
@@ -22,9 +27,9 @@ def run(command, folder, **variables):
     return ran.stdout
 
 
-def write_files(page, folder):
+def write_files(page, language, folder):
     files = {}
-    for block in re.findall(r"^```(?:python|js)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):
+    for block in re.findall(rf"^```{language}\n(.*?)^```", TEXTS[page], re.M | re.S):
         name = re.match(r"(?:#|//) (\S+\.(?:py|c?js))\n", block)
         assert name, f"this block names no file:\n{block}"
         files[name[1]] = files.get(name[1], "") + block
@@ -33,9 +38,9 @@ def write_files(page, folder):
     return files
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_the_code_runs_and_prints_what_its_comments_say(page, tmp_path, eventually):
-    files, log = write_files(page, tmp_path), tmp_path / "log"
+@pytest.mark.parametrize(("page", "language"), CASES)
+def test_the_code_runs_and_prints_what_its_comments_say(page, language, tmp_path, eventually):
+    files, log = write_files(page, language, tmp_path), tmp_path / "log"
     if "tasks.js" in files:
         (tmp_path / "package.json").write_text('{"type": "module"}')
         packed = run(["npm", "pack", "--silent", ROOT / "sdk/node"], tmp_path).strip()
@@ -49,7 +54,7 @@ def test_the_code_runs_and_prints_what_its_comments_say(page, tmp_path, eventual
         eventually(lambda: "the worker is ready" in log.read_text() or dev.poll() is not None)
         assert dev.poll() is None, log.read_text()
         url = re.search(r"listening on (\S+),", log.read_text())[1]
-        for command in re.findall(r"^evenhand quota .*", (ROOT / page).read_text(), re.M):
+        for command in re.findall(r"^evenhand quota .*", TEXTS[page], re.M):
             run(command.split(), tmp_path, EVENHAND_URL=url)
         for name, text in files.items():
             program = [sys.executable] if name.endswith(".py") else ["node"]

@@ -7,7 +7,7 @@ use evenhand_scheduler::internal::{Ending, Failure, from_json};
 use evenhand_scheduler::{Error, Json, NewJob};
 use serde::{Deserialize, Deserializer};
 
-use super::succeed;
+use super::{log_traceback, succeed};
 use crate::Context;
 
 pub(super) const MAX_LINE_BYTES: usize = 4 * 1024 * 1024;
@@ -137,10 +137,7 @@ impl Directives {
         self.wants_more_results |= directive.more_results;
         self.retry = directive.retry.or(self.retry);
         self.retry_after = directive.retry_after_ms.map(Duration::from_millis).or(self.retry_after);
-        directive
-            .traceback
-            .into_iter()
-            .for_each(|text| context.log(format_args!("[traceback]\n{}", text.trim_end())));
+        directive.traceback.iter().for_each(|text| log_traceback(context, text));
         let failed = directive.error.map(|message| {
             Ending::Failed(match directive.code {
                 Some(Code::InvalidPayload) => Failure::new("invalid_payload", message).permanent(),

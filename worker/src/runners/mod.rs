@@ -80,6 +80,12 @@ fn succeed(result: Json) -> Ending {
     }
 }
 
+/// Its marks set it apart for the SDKs, and for readers who may see no other part of the log.
+fn log_traceback(context: &Context, text: &str) {
+    let [opening, closing] = evenhand_scheduler::internal::TRACEBACK_MARKS;
+    context.log(format_args!("{opening}{}{closing}", text.trim_end()));
+}
+
 fn unread(what: &str, error: impl std::fmt::Display) -> Failure {
     Failure::new("cannot_run", format!("cannot read {what}: {error}"))
 }

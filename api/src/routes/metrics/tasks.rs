@@ -31,7 +31,7 @@ impl Exposition {
                 );
                 self.histogram(
                     "task_runtime_seconds",
-                    "A task's attempts that ran to an end of their own.",
+                    "How long a task's attempts ran, unless they were stopped or lost.",
                     &[pool, task],
                     &totals.runtime,
                 );

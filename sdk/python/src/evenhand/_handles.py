@@ -19,7 +19,7 @@ R = TypeVar("R")
 State = Literal["scheduled", "queued", "running", "succeeded", "failed", "cancelled"]
 
 _POLL_SECONDS = 25.0
-_TRACEBACK = "[traceback]\n"
+_TRACEBACK, _END = "[traceback]\n", "\n[end of traceback]"
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class JobHandle(Generic[R]):
         )
         log = "".join(entry["text"] for entry in entries if entry["attempt"] == job["attempts"][-1]["number"])
         _, mark, traceback = log.rpartition(_TRACEBACK)
-        raise JobFailed(self.id, code, message, traceback.rstrip() if mark else None)
+        raise JobFailed(self.id, code, message, traceback.partition(_END)[0].rstrip() if mark else None)
 
     def _logs(self) -> Flow[str]:
         entries = yield from read_pages(self._client, f"{self._path}/logs?")

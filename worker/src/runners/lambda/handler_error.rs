@@ -9,6 +9,7 @@ use serde_bytes::ByteBuf;
 use serde_json::value::RawValue;
 
 use crate::Context;
+use crate::runners::log_traceback;
 
 const TYPE_HEADER: &str = "lambda-runtime-function-error-type";
 const BODY_TRAILER: &str = "lambda-runtime-function-error-body";
@@ -63,9 +64,11 @@ impl HandlerError {
     /// writes it as `Function<Type>`.
     pub fn failure(self, permanent_types: &[String], context: &Context) -> Failure {
         if !self.frames.is_empty() {
-            context.log("[traceback]");
+            log_traceback(
+                context,
+                &Vec::from_iter(self.frames.iter().map(|frame| frame.trim_end())).join("\n"),
+            );
         }
-        self.frames.iter().for_each(|frame| context.log(frame.trim_end()));
         let inner =
             self.kind.strip_prefix("Function<").and_then(|rest| rest.strip_suffix('>')).unwrap_or(&self.kind);
         let names = [&*self.kind, inner, inner.rsplit([':', '.']).next().unwrap_or_default()];
