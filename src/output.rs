@@ -39,7 +39,11 @@ pub fn inline(value: &Value) -> String {
         Value::Array(items) => items.iter().map(inline).collect::<Vec<_>>().join(", "),
         Value::Object(fields) => {
             let fields = fields.iter().filter(|(_, value)| !value.is_null());
-            fields.map(|(name, value)| format!("{name}={}", inline(value))).collect::<Vec<_>>().join(" ")
+            let field = |(name, value): (&String, &Value)| match value {
+                Value::Object(_) => format!("{name}=({})", inline(value)),
+                _ => format!("{name}={}", inline(value)),
+            };
+            fields.map(field).collect::<Vec<_>>().join(" ")
         }
         other => other.to_string(),
     }

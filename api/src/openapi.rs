@@ -2,16 +2,8 @@
 
 use axum::body::Bytes;
 use serde_json::json;
-use utoipa::OpenApi;
 
-use crate::problem::{MEDIA_TYPE, Problem};
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Evenhand", description = "A fair, multi-tenant job scheduler over Redis."),
-    components(schemas(Problem, evenhand_scheduler::State, crate::routes::UsageGroup))
-)]
-pub(crate) struct Base;
+use crate::problem::MEDIA_TYPE;
 
 /// The finished document, as JSON.
 #[derive(Clone)]

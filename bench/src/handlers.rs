@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use evenhand_scheduler::{NewJob, Scope, Store};
 
 use crate::programs::{Running, python, python_path};
-use crate::rig::{Rig, quantile, serve, submit_all, until};
+use crate::rig::{Rig, all_jobs, quantile, serve, submit_all, until, wait_ms};
 use crate::workload::Payload;
 
 const JOBS: usize = 15_000;
@@ -86,6 +86,25 @@ async fn waiting(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Lambda handlers have an instance for each tenant, so tenants that come in turn cost starts.
+async fn many_tenants(rig: &Rig) -> Result<()> {
+    const JOBS: usize = 2000;
+    for tenants in [1, 100, 500] {
+        rig.clear().await?;
+        let (store, _worker) = (Store::connect(&rig.url).await?, lambda_worker(rig)?);
+        until(async || Ok(store.pool("default").await.is_ok_and(|pool| pool.slots > 0))).await?;
+        submit_all(&store, (0..JOBS).map(|at| NewJob::new("python").tenant(format!("t{}", at % tenants))))
+            .await?;
+        until(async || Ok(store.pool("default").await?.counts.succeeded as usize == JOBS)).await?;
+        let median_ms = quantile(all_jobs(&store).await?.iter().map(wait_ms), 0.5);
+        println!(
+            "{JOBS} Lambda jobs of {tenants} tenant(s), from cold: the median wait is {:.1} s.",
+            median_ms / 1000.0
+        );
+    }
+    Ok(())
+}
+
 pub async fn run() -> Result<()> {
     const NAMES: [&str; 7] = [
         "dramatiq, 2 processes of 8 threads",
@@ -117,12 +136,13 @@ pub async fn run() -> Result<()> {
         println!("{name:<40}{median:>8.0} jobs/s ({:.2}×)", median / medians[0]);
     }
     waiting(rig).await?;
-    let (store, _worker) = (Store::connect(&rig.url).await?, lambda_worker(rig)?);
+    let (store, worker) = (Store::connect(&rig.url).await?, lambda_worker(rig)?);
     let (python, built_in) = (round_trip(&store, "python").await?, round_trip(&store, "noop").await?);
     println!(
         "Submit to result: {python:.2} ms warm, which is {:.2} ms more than a built-in task.",
         python - built_in
     );
     println!("Evenhand's slowest Lua call: {}", rig.slowest_call().await?);
-    Ok(())
+    drop(worker);
+    many_tenants(rig).await
 }

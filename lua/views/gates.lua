@@ -10,7 +10,7 @@ local supplies = require('gates.supplies')
 local function at_key(call, job)
   local _, holder = key_lines.holders(call, job.tenant, job.gate.key):first()
   local id = holder and holder:sub(1, jobs.ID_BYTES)
-  local detail = id and 'its key lets %d job(s) be under way at a time, and job %s is'
+  local detail = id and 'its key lets %d job(s) be under way at a time, and job %s has its turn'
     or 'earlier jobs of its key may be in another cell, which its tenant is moving to or from'
   return { reason = 'key', detail = detail:format(job.options.key_limit, id), job = id }
 end

@@ -56,7 +56,7 @@ pub mod internal {
     pub use crate::commands::failure::{NewError, TRACEBACK_MARKS};
     pub use crate::commands::grant::{Grant, GrantOptions, Handed};
     pub use crate::commands::orders::{Order, Orders};
-    pub use crate::commands::results::{Kin, Step};
+    pub use crate::commands::results::Step;
     pub use crate::commands::schedule::PutMode;
     pub use crate::commands::turn::*;
     pub use crate::commands::upkeep::UpkeepStep;
@@ -66,6 +66,7 @@ pub mod internal {
     pub use crate::heartbeat::Heartbeat;
     pub use crate::model::json::{MAX_JSON_BYTES, borrow_from_json, from_json};
     pub use crate::model::quota::check_amounts;
+    pub use crate::model::results::Kin;
     pub use crate::model::secret::Secret;
     pub use crate::model::traceparent::traceparent_of_header;
     pub use crate::picture::{Stack, span};

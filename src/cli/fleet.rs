@@ -144,8 +144,12 @@ async fn set_paused(
         .param("reason", why.reason)
         .body(&json!({"paused": paused}));
     let name = path.last().copied().unwrap_or_default();
-    client.print(&request.send().await?, |_: Value| {
-        format!("{name} is {}.", if paused { "paused" } else { "running" })
+    client.print(&request.send().await?, |pool: Pool| {
+        let is_unserved =
+            path.len() > 2 && !pool.tasks.iter().any(|task| task.name == name && task.workers > 0);
+        let warning =
+            if is_unserved { " No live worker of this pool offers it; is the name right?" } else { "" };
+        format!("{name} is {}.{warning}", if paused { "paused" } else { "running" })
     })
 }
 

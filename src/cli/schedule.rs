@@ -120,7 +120,10 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
     let post = |target: Target, action| target.request(client, Method::POST, Some(action));
     match command {
         Command::List { tenant, limit } => {
-            client.get(&["tenants", &tenant, "schedules"]).list(limit.get(), "schedules", COLUMNS).await
+            client
+                .get(&["tenants", &tenant, "schedules"])
+                .list(limit.get(), &format!("schedules of tenant `{tenant}`"), COLUMNS)
+                .await
         }
         Command::Show { target, from } => {
             client.show(&target.request(client, Method::GET, None).param("from", from).send().await?)

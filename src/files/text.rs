@@ -51,6 +51,12 @@ pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let text = read(path)?;
     toml::from_str(&text).map_err(|error| {
         let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-        anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
+        let is_odd = |character: &char| {
+            character.is_whitespace() && !character.is_ascii() || "“”‘’".contains(*character)
+        };
+        let odd = text.lines().nth(line - 1).unwrap_or_default().chars().find(is_odd);
+        let hint = odd
+            .map(|odd| format!("; it has U+{:04X}, where a plain space or quote may be meant", odd as u32));
+        anyhow::anyhow!("{}, line {line}: {}{}", path.display(), error.message(), hint.unwrap_or_default())
     })
 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::Clock;
+use crate::clock::millis;
 use crate::notes::Notes;
 use crate::runners::Runner;
 use crate::{Context, Defaults, lock};
@@ -61,10 +62,6 @@ fn ending_of(joined: Result<Ending, JoinError>) -> Ending {
 
 pub(crate) fn lease_lost() -> Error {
     Refusal::new("lease_lost", "this attempt no longer holds the job").into()
-}
-
-pub(crate) fn millis(duration: Duration) -> u64 {
-    duration.as_millis() as u64
 }
 
 async fn after(since: Instant, limit_ms: Option<u64>) -> u64 {

@@ -8,6 +8,10 @@ use tokio::time::Instant;
 
 use crate::lock;
 
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}
+
 /// A run is not blamed for its time-out if others may have taken this part of its time.
 const HINDERED_PART: u32 = 10;
 

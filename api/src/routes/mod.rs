@@ -24,9 +24,15 @@ mod workers;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
-pub(crate) use self::usage::UsageGroup;
 use crate::App;
-use crate::openapi::Base;
+use crate::problem::Problem;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Evenhand", description = "A fair, multi-tenant job scheduler over Redis."),
+    components(schemas(Problem, evenhand_scheduler::State, usage::UsageGroup))
+)]
+struct Base;
 
 type Routes = OpenApiRouter<App>;
 

@@ -27,7 +27,7 @@ enum Format {
 /// What each row of a usage report is for.
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum UsageGroup {
+pub(super) enum UsageGroup {
     Tenant,
     Plan,
     Day,

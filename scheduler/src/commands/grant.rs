@@ -7,11 +7,11 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::lua_values::OrFlag;
-use super::results::Kin;
 use crate::model::ids::{Id, Token};
 use crate::model::json::Json;
 use crate::model::metadata;
 use crate::model::placement::Gang;
+use crate::model::results::Kin;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -15,20 +15,10 @@ use crate::model::access::Scope;
 use crate::model::ids::Id;
 use crate::model::json::Json;
 use crate::model::page::{Page, Paging};
-use crate::model::results::JobResult;
+use crate::model::results::{JobResult, Kin};
 
 /// A page is given as it is once its results take this much.
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
-
-/// Whose results an attempt reads.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kin {
-    /// Its job's children.
-    Children,
-    /// The jobs of the stage before its own.
-    Stage,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {

@@ -23,3 +23,13 @@ pub struct JobResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
 }
+
+/// Whose results an attempt reads.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kin {
+    /// Its job's children.
+    Children,
+    /// The jobs of the stage before its own.
+    Stage,
+}

@@ -185,8 +185,8 @@ export interface ScheduleHandle {
   pause(): Promise<ScheduleInfo>;
   /** Lets it go on, from its next tick. */
   resume(): Promise<ScheduleInfo>;
-  /** Deletes it if it is there, and leaves its jobs alone. */
-  delete(): Promise<void>;
+  /** Deletes it, and leaves its jobs alone. Gives whether it was there. */
+  delete(): Promise<boolean>;
 }
 
 export interface Task<P, R> {

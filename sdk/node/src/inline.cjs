@@ -103,7 +103,12 @@ class Inline extends Client {
     } else if (said.error && ++job.failures < maxAttempts && !said.code && said.retry !== false) {
       job.state = "queued";
     } else if (said.error) {
-      [job.state, job.error] = ["failed", { code: said.code ?? "handler_error", message: said.error }];
+      job.state = "failed";
+      job.error = {
+        code: said.code ?? "handler_error",
+        ...(said.type && { type: said.type }),
+        message: said.error,
+      };
       for (const other of this.#batches.get(job.batch ?? "")?.on_failure === "cancel"
         ? this.#members(job.batch)
         : []) {

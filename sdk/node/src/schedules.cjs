@@ -80,11 +80,15 @@ class ScheduleHandle {
   }
 
   async delete() {
-    await this.#client.ask({ method: "DELETE", path: this.#path }).catch((error) => {
-      if (!(error instanceof Refused && error.code === "not_found")) {
-        throw error;
+    try {
+      await this.#client.ask({ method: "DELETE", path: this.#path });
+      return true;
+    } catch (error) {
+      if (error instanceof Refused && error.code === "not_found") {
+        return false;
       }
-    });
+      throw error;
+    }
   }
 }
 

@@ -31,6 +31,12 @@ for (const name of ["server", "inline"]) {
       assert.equal((await once.submit({ a: 1 })).id, (await once.submit({ a: 1 })).id);
     });
 
+    test("a job and a batch give watch URLs", async () => {
+      for (const handle of [await add.submit({ a: 1 }), await app.submitBatch([[add.call({ a: 1 })]])]) {
+        assert.match(await handle.watchUrl({ expiresInMs: 60_000 }), new RegExp(`/watch/.*${handle.id}`));
+      }
+    });
+
     test("being throttled uses no attempt, and submissions merge by key", async () => {
       assert.equal(await result(summarise.submit(7.5)), 3);
       await assert.rejects(result(summarise.submit(-1)), /`tokens` must be a number/);

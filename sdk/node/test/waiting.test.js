@@ -47,8 +47,7 @@ for (const name of ["server", "inline"]) {
       assert.equal(await result(handle.run()), 3);
       assert.deepEqual([(await handle.pause()).paused, (await handle.resume()).paused], [true, false]);
       assert.deepEqual(await names(), ["yearly"]);
-      await handle.delete();
-      await handle.delete();
+      assert.deepEqual([await handle.delete(), await handle.delete()], [true, false]);
       assert.deepEqual(await names(), []);
       await assert.rejects(app.putSchedule("yearly", add.call({ a: 1 }), { zone: "UTC" }), /`zone`/);
     });

@@ -241,3 +241,13 @@ def test_submissions_merge_by_key(either):
         (id,) = {handle.id for handle in submit(merge, 1, 2, 3)}
         fields = app.job(id).info().fields
         assert (fields["payload"], fields["merged"]) == (payload, 2)
+
+
+def test_an_error_has_its_type_and_a_handle_gives_a_watch_url(either):
+    handle = sample.survive.submit(False)
+    with pytest.raises(JobFailed) as failed:
+        handle.result(timeout=60)
+    assert handle.info().fields["error"]["type"] == failed.value.message.partition(":")[0]
+    assert "[end" not in failed.value.traceback
+    batch = app.submit_batch([[add.call(1)]])
+    assert batch.id in batch.watch_url(expires_in=60) and handle.id in asyncio.run(handle.awatch_url())

@@ -42,8 +42,7 @@ def test_a_schedule_is_put_run_paused_and_deleted(either):
     assert handle.run().result(timeout=60) == 3
     assert handle.pause().paused and not handle.resume().paused
     assert [schedule.name for schedule in app.schedules(tenant="clock")] == ["yearly"]
-    handle.delete()
-    handle.delete()
+    assert [handle.delete(), handle.delete()] == [True, False]
     assert app.schedules(tenant="clock") == []
     with pytest.raises(evenhand.InvalidArgument, match="`zone` is no option"):
         app.put_schedule("yearly", add.call(1), zone="UTC")

@@ -14,7 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Session;
 use super::books::Done;
-use crate::attempt::{Attempt, Handler, millis};
+use crate::attempt::{Attempt, Handler};
+use crate::clock::millis;
 use crate::runners::Runner;
 use crate::{Context, lock};
 

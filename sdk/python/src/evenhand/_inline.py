@@ -148,10 +148,8 @@ class Inline(Client):
             )
             job.state = "queued"
             if "code" in said or said.get("retry") is False or job._failures >= most:
-                job.state, job.error = (
-                    "failed",
-                    {"code": said.get("code", "handler_error"), "message": said["error"]},
-                )
+                error = {"code": said.get("code", "handler_error"), "message": said["error"]}
+                job.state, job.error = "failed", error | {name: said[name] for name in said.keys() & {"type"}}
                 if job.batch and self._batches[job.batch].get("on_failure") == "cancel":
                     self._steer(self._members(job.batch), "cancel")
 

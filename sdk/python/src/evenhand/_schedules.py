@@ -108,12 +108,14 @@ class ScheduleHandle:
         job = yield from self._client.ask(Request("POST", f"{self._path}/run", body))
         return JobHandle(self._client, job["id"], self._decoder(job["task"]))
 
-    def _delete(self) -> Flow[None]:
+    def _delete(self) -> Flow[bool]:
         try:
             yield from self._client.ask(Request("DELETE", self._path))
         except Refused as refused:
             if refused.code != "not_found":
                 raise
+            return False
+        return True
 
     def info(self) -> ScheduleInfo:
         """Reads it as it stands."""
@@ -143,9 +145,9 @@ class ScheduleHandle:
     async def aresume(self) -> ScheduleInfo:
         return await self._client.arun(self._ask("POST", "/resume"))
 
-    def delete(self) -> None:
-        """Deletes it if it is there, and leaves its jobs alone."""
-        self._client.run(self._delete())
+    def delete(self) -> bool:
+        """Deletes it, and leaves its jobs alone. Gives whether it was there."""
+        return self._client.run(self._delete())
 
-    async def adelete(self) -> None:
-        await self._client.arun(self._delete())
+    async def adelete(self) -> bool:
+        return await self._client.arun(self._delete())

@@ -84,7 +84,8 @@ def _outcome(item: Mapping[str, Any], decode: Callable[[Any], Any], return_excep
     if item["state"] == "succeeded":
         return decode(item["result"])
     error = item["error"] or {"code": item["state"], "message": "it has been retried, and has not ended"}
-    failure = (JobCancelled if item["state"] == "cancelled" else JobFailed)(item["id"], **error)
+    kind = JobCancelled if item["state"] == "cancelled" else JobFailed
+    failure = kind(item["id"], error["code"], error["message"])
     failure._is_settled = True
     if return_exceptions:
         return failure

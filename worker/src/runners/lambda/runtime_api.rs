@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handler_error::HandlerError;
-use crate::attempt::millis;
+use crate::clock::millis;
 use crate::{Context, lock};
 
 const MAX_CONNECTIONS: usize = 16;
