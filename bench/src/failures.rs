@@ -7,6 +7,7 @@ use evenhand_scheduler::{
     Author, Change, FailureFilter, NewJob, Paging, PoolSettings, Scope, Settings, Store,
 };
 use evenhand_worker::{TaskError, Worker};
+use tokio::task::JoinSet;
 
 use crate::pages::time_pages;
 use crate::rig::{Http, Rig, serve, submit_all, until};
@@ -14,6 +15,7 @@ use crate::rig::{Http, Rig, serve, submit_all, until};
 const JOBS: usize = 1_000_000;
 const TENANTS: usize = 200;
 const TASKS: usize = 600;
+const WORKERS: usize = 3;
 
 /// In letters, since digits would be masked.
 fn word(number: usize) -> String {
@@ -30,15 +32,21 @@ pub async fn run() -> Result<()> {
         .await?;
     let fail =
         async |number: usize, _| Err::<(), _>(TaskError::permanent(format!("no account {}", word(number))));
-    let worker = Worker::new(store.clone()).slots(256).drain(Duration::ZERO);
-    let worker = (0..TASKS).fold(worker, |worker, task| worker.task(format!("task-{task}"), fail));
+    let worker = |number: usize| {
+        let worker = Worker::new(store.clone()).slots(256).drain(Duration::ZERO);
+        let tasks = (number..TASKS).step_by(WORKERS).map(|task| format!("task-{task}"));
+        tasks.fold(worker, |worker, task| worker.task(task, fail)).run(std::future::pending())
+    };
     // Each tenant has three tasks of its own, so that the groups reach their bound.
     let job = |at: usize| {
         NewJob::new(format!("task-{}", at % TASKS)).tenant(format!("t{}", at % TENANTS)).payload(&at)
     };
     submit_all(&store, (0..JOBS).map(job).collect::<Result<Vec<_>, _>>()?).await?;
-    let (began_s, working) = (rig.cpu_s().await?, tokio::spawn(worker.run(std::future::pending())));
-    until(async || Ok(store.pool("default").await?.counts.failed == JOBS as i64)).await?;
+    let (began_s, mut working) = (rig.cpu_s().await?, JoinSet::from_iter((0..WORKERS).map(worker)));
+    tokio::select! {
+        done = until(async || Ok(store.pool("default").await?.counts.failed == JOBS as i64)) => done?,
+        Some(ended) = working.join_next() => return Ok(ended??),
+    }
     println!("\nFailing cost Redis {:.0} µs a job.", (rig.cpu_s().await? - began_s) * 1e6 / JOBS as f64);
 
     let (mut groups, mut cursor) = (Vec::new(), None);
@@ -52,6 +60,5 @@ pub async fn run() -> Result<()> {
     let largest = format!("/failures/{}", groups[0].id);
     time_pages(&http, &["/", "/trouble", "/tenants/t0", &largest, "/v1/failures", "/metrics"]).await?;
     println!("The slowest Lua call: {}", rig.slowest_call().await?);
-    working.abort();
     Ok(())
 }
