@@ -1,5 +1,6 @@
 -- Upkeep's cursor through the tenants that wait with placed jobs. A round begins at the head of the line, and may
 -- spend its budget on tenants whose jobs do not fit. The sweep goes on from there, a round at a time.
+local keys = require('store.keys')
 local tables = require('store.tables')
 
 local sweep = {}
@@ -31,8 +32,12 @@ function sweep.advance(call, pool, reached)
     return false
   end
   for kind, tenants in pairs(reached or tables.NONE) do
+    -- A tenant that also waits with another kind is reached from anywhere, so only the set's size ends a sweep.
+    local size = redis.call('ZCARD', keys.ready(call, pool.name, kind))
     for _ in pairs(tenants) do
-      ranks[kind], has_moved = (ranks[kind] or 0) + 1, true
+      if (ranks[kind] or 0) < size then
+        ranks[kind], has_moved = (ranks[kind] or 0) + 1, true
+      end
     end
   end
   pool.sweep = has_moved and { ranks = ranks } or last.ranks and { ended_ms = call.now, state = state } or nil

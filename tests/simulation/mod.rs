@@ -316,3 +316,11 @@ async fn a_retried_job_that_stays_in_its_group_is_caught() {
     let objection = objection_to("lifecycle.failures", "record.count - 1", "record.count").await;
     assert!(objection.contains("groups of failures") || objection.contains("miscounts"), "{objection}");
 }
+
+/// In this seed a tenant has more misfits than a round can look at, and plain jobs besides.
+#[tokio::test]
+async fn a_sweep_that_never_ends_is_caught() {
+    let endless = Bundle::stepped().patched("placement.sweep", "(ranks[kind] or 0) < size", "true");
+    let objection = run(103, STEPS_A_SEED, endless).await.unwrap_err();
+    assert!(objection.contains("never rests"), "{objection}");
+}

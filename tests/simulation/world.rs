@@ -12,6 +12,8 @@ use super::workers::SimWorker;
 use super::{Verdict, hostile, isolation, require};
 use crate::support::*;
 
+/// More than the most hostile seed needs at one moment.
+const MAX_UPKEEP_STEPS: usize = 1000;
 pub const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
 pub const POOLS: [&str; 2] = ["default", "side"];
 
@@ -311,8 +313,9 @@ impl World {
             }
             self.lab.jump(250).await;
             self.writes += 1;
-            let mut is_working = true;
+            let (mut is_working, mut steps) = (true, 0..MAX_UPKEEP_STEPS);
             while is_working {
+                require!(steps.next().is_some(), "upkeep never rests");
                 let step = self.upkeep().await?;
                 is_working = self.duty > 0;
                 self.audit(step).await?;
