@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::secret::Secret;
+use super::secret::{Secret, printable};
 use super::time::Timestamp;
 
 /// Whose jobs a call may see, and whether it may see their data. Any other job does not exist for it.
@@ -67,7 +67,7 @@ impl Author {
 }
 
 /// One change in the audit trail.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct AuditEntry {
     /// When it was made.
@@ -87,6 +87,16 @@ pub struct AuditEntry {
     /// Why, if the author said.
     pub reason: Option<String>,
 }
+
+crate::debug_fields!(AuditEntry {
+    at,
+    actor,
+    action,
+    subject,
+    before: before.as_ref().map(printable),
+    after: after.as_ref().map(printable),
+    reason,
+});
 
 /// What an API key may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -170,6 +180,21 @@ crate::debug_fields!(IssuedKey { key, token: Secret::new(token) });
 mod tests {
     use super::*;
     use crate::model::secret::assert_hides;
+
+    #[test]
+    fn an_audit_entry_does_not_print_a_webhooks_address() {
+        let settings = serde_json::json!({"floor": 7, "webhook_url": "https://app:hunter2@example.com"});
+        let entry = AuditEntry {
+            at: Timestamp::from_millis(0),
+            actor: "test".into(),
+            action: "tenant.set".into(),
+            subject: "acme".into(),
+            before: settings.as_object().cloned(),
+            after: settings.as_object().cloned(),
+            reason: None,
+        };
+        assert_hides(&entry, "floor");
+    }
 
     #[test]
     fn an_issued_key_does_not_print_its_token() {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 /// A value that never prints. It is serialized as itself, since Redis has to store it.
 ///
@@ -32,6 +33,15 @@ impl<T> fmt::Debug for Secret<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(hidden)")
     }
+}
+
+/// Settings by name, as they may be printed. A webhook's address may hold a password.
+pub(crate) fn printable(settings: &Map<String, Value>) -> Map<String, Value> {
+    let mut settings = settings.clone();
+    if let Some(address) = settings.get_mut("webhook_url") {
+        *address = format!("{:?}", Secret::new(())).into();
+    }
+    settings
 }
 
 /// Implements `Debug` for a struct with public secrets. `field: value` prints the value in the field's place.

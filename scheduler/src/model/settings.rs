@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::json::{from_json, lua_map};
-use super::secret::Secret;
+use super::secret::{Secret, printable};
 use crate::error::Refusal;
 
 /// A token bucket.
@@ -280,7 +280,7 @@ impl<T: Default + Serialize + serde::de::DeserializeOwned> Change<T> {
 }
 
 /// What a change did, or in a dry run would do. A setting that is in one map only was or is unset.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Changed {
@@ -293,6 +293,8 @@ pub struct Changed {
     #[schema(value_type = Object)]
     pub after: Map<String, Value>,
 }
+
+crate::debug_fields!(Changed { created, before: printable(before), after: printable(after) });
 
 #[cfg(test)]
 mod tests {
@@ -308,5 +310,8 @@ mod tests {
         });
         assert_hides(&change.set, "floor: Some(7)");
         assert_hides(&change, "floor: Some(7)");
+        let both = serde_json::json!({"floor": 7, "webhook_url": change.set.webhook_url});
+        let changed = serde_json::json!({"before": both, "after": both});
+        assert_hides(&serde_json::from_value::<Changed>(changed).unwrap(), "floor");
     }
 }
