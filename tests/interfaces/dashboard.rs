@@ -163,6 +163,24 @@ impl Session {
 }
 
 #[tokio::test]
+async fn only_an_empty_pool_is_offered_for_deletion() {
+    let (fleet, admin) = secured().await;
+    let Some(browser) = signed_in(&admin).await else { return };
+    for pool in ["typo", "busy"] {
+        fleet.store.set_pool(pool, &change(json!({"max_workers": 1})), &by()).await.unwrap();
+    }
+    fleet.submit(json!({"task": "echo", "pool": "busy"})).await;
+    for (pool, is_offered) in [("default", false), ("busy", false), ("typo", true)] {
+        browser.go(&format!("/?pool={pool}")).await;
+        assert_eq!(browser.evaluate("!!document.querySelector('#delete-pool')").await, is_offered, "{pool}");
+    }
+    browser.click(".heading summary").await;
+    browser.click("#delete-pool").await;
+    browser.sees("main .notice", "The change is made").await;
+    assert!(fleet.store.pool("typo").await.unwrap_err().is("not_found"));
+}
+
+#[tokio::test]
 async fn a_form_needs_its_sessions_token_and_its_own_site() {
     let (fleet, admin) = secured().await;
     fleet.submit(json!({"tenant": "acme"})).await;

@@ -38,6 +38,7 @@ pub(crate) fn routes(app: &App) -> Router<App> {
     Router::new()
         .route("/", get(overview::page))
         .route("/pools/{name}/pause", post(overview::pause))
+        .route("/pools/{name}/delete", post(overview::delete))
         .route("/tenants", get(tenants::page))
         .route("/tenants/{name}", get(tenant::page))
         .route("/tenants/{name}/{action}", post(tenant::act))

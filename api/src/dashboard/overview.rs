@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use evenhand_scheduler::internal::{Stack, span};
 use evenhand_scheduler::{
-    Activity, Change, Concern, FailureFilter, Paging, Pool, PoolSettings, Task, TenantActivity,
+    Activity, Change, Concern, Counts, FailureFilter, Paging, Pool, PoolSettings, Task, TenantActivity,
 };
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -133,6 +133,15 @@ pub(super) async fn page(
             button.primary { @if activity.paused { "Let jobs start again" } @else { "Start no more jobs" } }
         },
     );
+    let is_empty = |pool: &Pool| pool.workers == 0 && pool.counts == Counts::default();
+    let delete = visitor.form(
+        &format!("/pools/{}/delete", segment(&name)),
+        html! {
+            input type="hidden" name="cell" value=(cell);
+            label { "Reason" input name="reason" maxlength="400"; }
+            button.primary #delete-pool { "Delete this empty pool" }
+        },
+    );
     let main = html! {
         .heading {
             h1 { "Pool " span.name { (name) } @if has_cells { " in cell " span.name { (cell) } } }
@@ -146,7 +155,10 @@ pub(super) async fn page(
                     }
                 }
             }
-            @if Operator::admits(&visitor.identity) { (disclose(if activity.paused { "Resume" } else { "Pause" }, pause)) }
+            @if Operator::admits(&visitor.identity) {
+                @if name != "default" && busiest.is_some_and(is_empty) { (disclose("Delete", delete)) }
+                (disclose(if activity.paused { "Resume" } else { "Pause" }, pause))
+            }
         }
         #live {
             (missing_cells(&listing))
@@ -181,4 +193,14 @@ pub(super) async fn pause(
     app.cells.pool(cell.as_deref(), &name).await?;
     app.cells.set_pool(cell.as_deref(), &name, &change, &caller.author(form.get("reason"))?).await?;
     Ok(form.back("saved"))
+}
+
+pub(super) async fn delete(
+    State(app): State<App>,
+    caller: Operator,
+    Named(name): Named,
+    Extension(form): Extension<Form>,
+) -> Answer<Redirect> {
+    app.cells.delete_pool(form.get("cell").as_deref(), &name, &caller.author(form.get("reason"))?).await?;
+    Ok(Redirect::to("/?done=saved"))
 }
