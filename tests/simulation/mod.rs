@@ -69,7 +69,8 @@ async fn play(seed: u64, steps: u64, bundle: Bundle, may_wait: bool) -> Result<u
         for _ in 0..steps.min(steps_of(seed)) {
             world.step().await?;
         }
-        world.drain().await
+        world.drain().await?;
+        world.delete_pool().await
     };
     match play().await {
         Ok(()) => Ok(world.digest()),

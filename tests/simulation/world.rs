@@ -286,6 +286,44 @@ impl World {
         Ok(("a step of the census".into(), Claims { changes_no_job: true, ..Claims::default() }))
     }
 
+    /// Time passes, and upkeep does all that is then due.
+    async fn keep_up_after(&mut self, ms: i64) -> Verdict {
+        self.lab.jump(ms).await;
+        self.writes += 1;
+        for _ in 0..MAX_UPKEEP_STEPS {
+            let step = self.upkeep().await?;
+            self.audit(step).await?;
+            if self.duty == 0 {
+                return Ok(());
+            }
+        }
+        Err("upkeep never rests".into())
+    }
+
+    async fn see_doctor(&self) -> Verdict {
+        let diagnosis = self.lab.store.doctor(false, |_, _| ()).await.unwrap();
+        require!(diagnosis.consistent, "doctor found {:?}", diagnosis.findings);
+        Ok(())
+    }
+
+    /// After the drain, a pool's workers leave and its jobs expire. It must then go, with the books in balance.
+    pub async fn delete_pool(&mut self) -> Verdict {
+        if self.is_upgrading {
+            return Ok(());
+        }
+        self.lab.store.set_pool(POOLS[1], &change(json!({"retention_ms": 0})), &by()).await.unwrap();
+        let mut outcome = Ok(false);
+        for _ in 0..40 {
+            self.keep_up_after(500).await?;
+            outcome = self.lab.store.delete_pool(POOLS[1], &by()).await;
+            self.audit(plain(format!("deleting a pool: {outcome:?}"))).await?;
+            if outcome.is_ok() {
+                return self.see_doctor().await;
+            }
+        }
+        Err(format!("an empty pool stays: {outcome:?}"))
+    }
+
     /// The faults stop, and every job must end.
     pub async fn drain(&mut self) -> Verdict {
         self.lift_everything().await;
@@ -303,23 +341,13 @@ impl World {
             if store.live_jobs() == 0
                 && store.records("batch:").all(|(_, batch)| !batch["finished_ms"].is_nil())
             {
-                let diagnosis = self.lab.store.doctor(false, |_, _| ()).await.unwrap();
-                require!(diagnosis.consistent, "doctor found {:?}", diagnosis.findings);
-                return Ok(());
+                return self.see_doctor().await;
             }
             for at in 0..self.workers.len() {
                 let step = self.take_turn(at, true).await;
                 self.audit(step).await?;
             }
-            self.lab.jump(250).await;
-            self.writes += 1;
-            let (mut is_working, mut steps) = (true, 0..MAX_UPKEEP_STEPS);
-            while is_working {
-                require!(steps.next().is_some(), "upkeep never rests");
-                let step = self.upkeep().await?;
-                is_working = self.duty > 0;
-                self.audit(step).await?;
-            }
+            self.keep_up_after(250).await?;
         }
         let left = all_jobs(&self.lab.store, &JobFilter::default()).await;
         let first = left.iter().find(|job| job.finished_at.is_none());
