@@ -116,6 +116,19 @@ local function has_jobs(call, tenant)
   return tenant.reserved ~= nil or tenant.leaving.batch ~= nil
 end
 
+--- Retention may take the last job of a batch that is being retried. Upkeep then still has that batch to end.
+---@param call Call
+---@param tenant string
+---@return boolean
+local function has_revival(call, tenant)
+  for _, id in ipairs(redis.call('ZRANGE', keys.batches_of_tenant(call, tenant), '0', STEP_JOBS - 1)) do
+    if (batches.get(call, id) or {}).revival then
+      return true
+    end
+  end
+  return false
+end
+
 --- Holds new batches off for a moment, if it is time to.
 ---@param call Call
 ---@param tenant Tenant
@@ -154,7 +167,7 @@ function departure.pack(call, tenant, parcel)
   gated.pack(call, parcel, tenant.name)
   leaving.key_cursor = leaving.key_cursor and parcels.add_orphans(call, parcel, tenant.name, leaving.key_cursor)
   local has_webhooks = parcels.add_webhooks(call, parcel, tenant.name)
-  if not (has_webhooks or leaving.key_cursor or has_jobs(call, tenant)) then
+  if not (has_webhooks or leaving.key_cursor or has_jobs(call, tenant) or has_revival(call, tenant.name)) then
     leaving.is_ending = true
     parcel.is_last = not parcels.add_schedules(call, parcel, tenant.name) or nil
   end

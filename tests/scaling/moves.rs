@@ -4,6 +4,9 @@ use evenhand_scheduler::internal::Note;
 
 use crate::support::*;
 
+/// Where retention stands among the duties of upkeep, which is after the chores.
+const RETENTION_DUTY: u32 = 13;
+
 #[tokio::test]
 async fn queued_jobs_keep_their_order_and_running_ones_finish_where_they_are() {
     let mut road = Road::new().await;
@@ -257,4 +260,25 @@ async fn a_move_ends_although_its_tenant_submits_faster_than_parcels_travel() {
         assert!(round < 100, "the move goes on and on");
     }
     assert_eq!((road.away.tenant("acme").await.counts.queued, limits), (accepted, ["moving".into()].into()));
+}
+
+#[tokio::test]
+async fn a_move_waits_for_a_retried_batch_whose_jobs_retention_has_taken() {
+    let mut road = Road::new().await;
+    let id =
+        road.home.submit_batch(json!({"tenant": "acme", "stages": [{"task": "work", "count": 2}]})).await;
+    road.home.store.cancel_batch(&all(), id).await.unwrap();
+    road.home.upkeep().await;
+    road.home.store.retry_batch(&all(), id).await.unwrap();
+    road.home.store.set_pool("default", &change(json!({"retention_bytes": 0})), &by()).await.unwrap();
+    while !road.home.keys("job:").await.is_empty() {
+        assert!(road.home.store.upkeep_step(RETENTION_DUTY).await.unwrap().worked);
+    }
+
+    let journey = road.begin().await;
+    assert!(!road.carry(&journey, 100).await, "the batch is still to end");
+    road.home.upkeep().await;
+    assert!(road.carry(&journey, 100).await);
+    assert!(road.home.keys("batch").await.is_empty() && road.home.keys("tenant:").await.is_empty());
+    road.assert_consistent().await;
 }
