@@ -36,7 +36,7 @@ fn check_parent(before: &Snapshot, after: &Snapshot, id: &str, job: &Job, live: 
     Ok(())
 }
 
-fn check_kept(store: &Snapshot, id: &str, job: &Job) -> Verdict {
+fn check_kept(before: &Snapshot, store: &Snapshot, id: &str, job: &Job) -> Verdict {
     let batch = store.record(&format!("batch:{}", job.option("batch").text()));
     let (is_wanted, chore) = match job.option("parent").as_str() {
         Some(parent) => (
@@ -49,7 +49,8 @@ fn check_kept(store: &Snapshot, id: &str, job: &Job) -> Verdict {
         }
     };
     // A batch that is retried after its end has left its results to retention already.
-    let may_be_left = job.option("parent").is_nil() && !batch["is_reopened"].is_nil();
+    let was_left = before.jobs.get(id).is_some_and(|old| old.is_final() && !old.is_needed());
+    let may_be_left = job.option("parent").is_nil() && (was_left || !batch["is_reopened"].is_nil());
     require!(
         !is_wanted || job.is_needed() || may_be_left,
         "job {id} is left to retention, and may still be read"
@@ -75,7 +76,7 @@ pub fn check(before: &Snapshot, after: &Snapshot, claims: &Claims) -> Verdict {
     let mut live = BTreeMap::<&str, i64>::new();
     for (id, job) in listed().filter(|(_, job)| is_settled(after, job)) {
         if job.is_final() {
-            check_kept(after, id, job)?;
+            check_kept(before, after, id, job)?;
         } else {
             *live.entry(job.option("parent").text()).or_default() += 1;
         }
