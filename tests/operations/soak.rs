@@ -1,7 +1,7 @@
 //! Two schedulers and four workers under load, with a random fault every few seconds. The jobs are everyday ones,
 //! some with keys, quotas and waits, beside schedules. `SOAK_JOBS` sets its size.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -14,8 +14,11 @@ use crate::support::redis_server::free_port;
 use crate::support::*;
 
 const BULK: usize = 250;
-/// How far the producer may run ahead of the jobs that have been seen to end. Retention keeps far more.
+/// How far the producer may run ahead of the jobs that have been seen to end.
 const BACKLOG: usize = 4000;
+/// A long run keeps ended jobs for a time. A limit in bytes would take the largest tenant's before they were checked.
+const LONG_RUN: usize = 100_000;
+const KEPT_MS: u64 = 45_000;
 const PARENT_EVERY: usize = 200;
 const SETTINGS: [&str; 4] = ["--appendfsync", "always", "--repl-diskless-sync-delay", "0"];
 const PARENT: &str = r#"parent=if [ ! -e "$EVENHAND_CHECKPOINT" ]; then echo 1 >"$EVENHAND_CHECKPOINT"; echo '{"wait_ms": 50}'
@@ -138,6 +141,13 @@ async fn watch_endings(mut events: EventStream, faults: &Mutex<Vec<String>>) {
     }
 }
 
+/// The times of the schedule's jobs that are still kept.
+async fn kept_ticks(store: &Store) -> Vec<i64> {
+    let mut filter = JobFilter::default();
+    filter.tenant = Some("clock".into());
+    all_jobs(store, &filter).await.iter().map(|job| job.scheduled_for.unwrap().as_millis()).collect()
+}
+
 #[tokio::test]
 async fn no_acknowledged_job_is_lost_or_ends_twice() {
     let total = number_from_env("SOAK_JOBS", 10_000) as usize;
@@ -147,10 +157,8 @@ async fn no_acknowledged_job_is_lost_or_ends_twice() {
         fleet::patient_store(&redis.url),
         [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}")),
     );
-    store
-        .set_pool("default", &change(json!({"lease_ms": 1500, "retention_bytes": 200 << 20})), &by())
-        .await
-        .unwrap();
+    let pool = json!({"lease_ms": 1500, "retention_ms": (total > LONG_RUN).then_some(KEPT_MS)});
+    store.set_pool("default", &change(pool), &by()).await.unwrap();
     let quota = json!({"rates": {"requests": {"per_second": 1000, "burst": 100}}, "concurrency": 50});
     store.set_quota("calls", &change(quota), &by()).await.unwrap();
     let each_second = schedule(
@@ -172,11 +180,13 @@ async fn no_acknowledged_job_is_lost_or_ends_twice() {
     let (apis, faults) = (addresses.map(|address| Api::new(format!("http://{address}"))), Mutex::default());
 
     let (events, is_over) = (store.events(None).await.unwrap(), tokio_util::sync::CancellationToken::new());
+    let mut ticks = BTreeSet::new();
     let harming = async {
         let mut random = fastrand::Rng::with_seed(number_from_env("SOAK_SEED", 1));
         // A larger store takes longer to load and to copy.
         let rest = |ms| sleep(Duration::from_millis(ms * (1 + total as u64 / 250_000)));
         while is_over.run_until_cancelled(rest(random.u64(500..2500))).await.is_some() {
+            ticks.extend(kept_ticks(&store).await);
             victims.harm(&mut random, &faults).await;
         }
     };
@@ -185,21 +195,16 @@ async fn no_acknowledged_job_is_lost_or_ends_twice() {
         done = async { tokio::join!(producing, harming) } => done,
         () = watch_endings(events, &faults) => unreachable!(),
     };
+    ticks.extend(kept_ticks(&store).await);
     store.set_schedule_paused(&all(), "clock", "tick", true).await.unwrap();
     eventually!(store.pool("default").await.unwrap().counts.live() == 0);
     victims.redis.restart().await;
 
-    let (usage, mut filter) = (store.usage(&UsageQuery::default()).await.unwrap(), JobFilter::default());
-    filter.tenant = Some("clock".into());
-    let ticks = Vec::from_iter(
-        all_jobs(&store, &filter).await.iter().map(|job| job.scheduled_for.unwrap().as_millis()),
-    );
-    assert_eq!(
-        HashSet::<i64>::from_iter(ticks.clone()),
-        (first_tick..).step_by(1000).take(ticks.len()).collect()
-    );
+    ticks.extend(kept_ticks(&store).await);
+    assert_eq!(ticks, (first_tick..).step_by(1000).take(ticks.len()).collect());
+    let usage = store.usage(&UsageQuery::default()).await.unwrap();
     let succeeded = usage.iter().map(|row| row.succeeded).sum::<u64>() as usize;
-    assert_eq!(succeeded, total + total.div_ceil(PARENT_EVERY) + ticks.len());
+    assert_eq!(succeeded, total + total.div_ceil(PARENT_EVERY) + ticks.len(), "a job or a tick ran twice");
     assert_consistent(&store).await;
     let mut counts = std::collections::BTreeMap::<_, usize>::new();
     faults.into_inner().unwrap().into_iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
