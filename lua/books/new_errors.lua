@@ -13,6 +13,8 @@ local NEW_VERSION_MS, NEW_ERROR_MS, REMEMBERED_DAYS = DAY_MS, 60 * 60 * 1000, 30
 local MAX_VERSIONS, MAX_LISTED, MAX_OF_TASK = 16, 20, 3
 --- A task whose messages keep differing fills its room for narrow kinds. Only a broad one is new to it then.
 local MAX_NARROW, MAX_KINDS = 128, 256
+--- Beside a task's kinds, the day on which the old ones were last forgotten.
+local SWEPT = 'swept'
 
 ---@alias NewError {failure: string, pool: string, task: string, version: string, at: integer}
 
@@ -54,6 +56,20 @@ function new_errors.list(call)
   return fresh
 end
 
+--- This reads every kind, so it is done once a day.
+---@param known Ledger
+---@param today integer
+local function forget_old(known, today)
+  if (known:get(SWEPT) or {})[1] ~= today then
+    known:put(SWEPT, { today })
+    for id, seen in pairs(known:all()) do
+      if today - seen[1] > REMEMBERED_DAYS then
+        known:put(id, false)
+      end
+    end
+  end
+end
+
 ---@param known Ledger
 ---@param id string
 ---@param today integer
@@ -62,11 +78,7 @@ end
 local function remember(known, id, today, most)
   local day = (known:get(id) or {})[1]
   if not day and known:count() >= most then
-    for other, seen in pairs(known.is_read and {} or known:all()) do
-      if today - seen[1] > REMEMBERED_DAYS then
-        known:put(other, false)
-      end
-    end
+    forget_old(known, today)
   end
   local has_room = day or known:count() < most
   if has_room and day ~= today then

@@ -38,6 +38,32 @@ async fn an_error_is_new_only_if_a_new_version_is_the_first_to_give_it() {
 }
 
 #[tokio::test]
+async fn a_task_whose_messages_keep_differing_has_its_kinds_read_once_a_day_and_forgotten_in_a_month() {
+    let mut lab = Lab::new().await;
+    let mut old = worker_at(&mut lab, "v1").await;
+    for number in 0..140u32 {
+        let word = String::from_iter(number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'k')));
+        fail(&lab, &mut old, "a", [raised("OSError", &word)]).await;
+    }
+    let mut whole_reads = Vec::new();
+    for message in ["k", "never seen"] {
+        redis::<()>(&lab.url, &["CONFIG", "RESETSTAT"]).await.unwrap();
+        fail(&lab, &mut old, "a", [raised("OSError", message)]).await;
+        let info: redis::InfoDict = redis(&lab.url, &["INFO", "commandstats"]).await.unwrap();
+        let stats = info.get::<String>("cmdstat_hgetall");
+        whole_reads.push(stats.map(|stats| stats.split(',').next().unwrap().to_owned()));
+    }
+    assert_eq!(whole_reads[0], whole_reads[1]);
+
+    for (days, version, listed) in [(1, "v2", 0), (31, "v3", 1)] {
+        lab.jump(days * 86_400_000).await;
+        let mut new = worker_at(&mut lab, version).await;
+        fail(&lab, &mut new, "a", [raised("OSError", "never seen")]).await;
+        assert_eq!(lab.store.new_errors().await.unwrap().len(), listed, "{version}");
+    }
+}
+
+#[tokio::test]
 async fn usage_and_totals_by_task_add_up_across_many_tasks_and_days() {
     let mut lab = Lab::new().await;
     let names = Vec::from_iter((10..50).map(|number| format!("t{number}")));
